@@ -1,0 +1,1 @@
+"""Plumbing that the detector and BoltNet share."""

@@ -1,0 +1,1 @@
+"""Detection datasets: reading, checking and generating them."""

@@ -1,0 +1,1 @@
+"""The fastener paper's experiments."""

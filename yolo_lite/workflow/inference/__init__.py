@@ -1,0 +1,1 @@
+"""Using a trained detector: prediction, evaluation and export."""

@@ -1,0 +1,1 @@
+"""Training and distilling a detector. Start reading at `step.py`."""
