@@ -1,0 +1,48 @@
+"""YOLO labels: a text file for each image, with a row for each object."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolo_lite.workflow.data.documents import read_lines
+from yolo_lite.workflow.data.labels import Box, Labels, corner_box, limit_boxes, number
+from yolo_lite.workflow.data.problems import Problems
+
+
+def read_yolo(file: Path, classes: Sequence[str], problems: Problems, keypoints: bool = False) -> Labels:
+    """Rows of `class x y w h` (centre and size) or `class x y x y x y ...` (a polygon), as shares of the image's sides.
+
+    With `keypoints`, whatever follows a row's box is passed over, since it would read as a polygon.
+    """
+    rows = [(line, text) for line, text in enumerate(read_lines(file), 1) if text and not text.startswith("#")]
+    limit_boxes(len(rows), file)
+    boxes = []
+    for line, text in rows:
+        with problems.catching(f"{file}, line {line}"):
+            if fields := _fields(text):
+                boxes.append(_box([number(field) for field in fields[: 5 if keypoints else None]], classes))
+    return Labels(file, boxes, relative=True)
+
+
+def _fields(row: str) -> list[str]:
+    """A row's values. A comma parts them if nothing else does, and is otherwise a decimal comma."""
+    row = row.partition("#")[0].strip().rstrip(",; \t")
+    fields = re.split(r"\s*;\s*|\s*,\s+|\s+", " ".join(row.split())) if row else []
+    return row.split(",") if len(fields) == 1 else fields
+
+
+def _box(row: list[float], classes: Sequence[str]) -> Box:
+    index, *values = row
+    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
+        raise ValueError(f"{len(row)} values, where a box has 5 (class x y w h) and a polygon 7, 9 or more")
+    if index % 1 or not 0 <= index < len(classes):
+        raise ValueError(f"class {index:g} is not one of 0 to {len(classes) - 1}")
+    # A box may overhang the image, but not by this much: such values are pixels or per cent.
+    if min(values) < -0.5 or max(values) > 1.5:
+        raise ValueError(f"{max(values, key=abs):g} is not a share of the image's side, from 0 to 1")
+    name = classes[int(index)]
+    if len(values) == 4:
+        x, y, w, h = values
+        return corner_box(name, x - w / 2, y - h / 2, x + w / 2, y + h / 2)
+    xs, ys = values[0::2], values[1::2]
+    return Box(name, min(xs), min(ys), max(xs), max(ys))
