@@ -1,0 +1,54 @@
+"""Writing files safely: whole or not at all, never inside a dataset, and with users' text kept as text."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that a kill, a power cut or a full disk leaves the old file as it was."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_whole(path, json.dumps(value, indent=2).encode() + b"\n")
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """A table with a column for every key, and empty cells where a row lacks one."""
+    rows = list(rows)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    table = [columns, *([row.get(column, "") for column in columns] for row in rows)]
+    csv.writer(text).writerows([inert(cell) for cell in line] for line in table)
+    write_whole(path, text.getvalue().encode())
+
+
+def inert(cell: Any) -> Any:
+    """A CSV cell that a spreadsheet will not run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def refuse_inside(out: Path, dataset_root: Path) -> None:
+    if out.resolve().is_relative_to(dataset_root.resolve()):
+        raise ValueError(f"{out} is inside the dataset {dataset_root}, which is never written to; choose another --out")
+
+
+def refuse_used(out: Path) -> None:
+    """An output folder must be new or empty. Hidden files and logs, which a shell may have put there, do not count."""
+    if out.exists() and any(not entry.name.startswith(".") and entry.suffix != ".log" for entry in out.iterdir()):
+        raise ValueError(f"{out} is not empty, and nothing is overwritten; choose another --out")

@@ -1,0 +1,113 @@
+"""A run's folder: one process at a time, a checkpoint after every epoch, and never overwritten once finished."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from .files import refuse_used, write_csv, write_json
+from .weights import load_checkpoint, save_checkpoint
+
+log = logging.getLogger(__name__)
+
+
+class FolderBusy(OSError):
+    """Another process is working in this folder."""
+
+
+class Run:
+    """Holds `folder` for the length of a `with` block:
+
+        with Run(folder, settings, resume) as run:
+            if not run.finished:
+                state = run.begin()  # the last checkpoint's, or None
+                for epoch in range(len(run.history), epochs):
+                    ...
+                    run.end_epoch(row, state)
+                run.finish(result)
+        return run.result
+
+    `settings` is everything that decides the result. A resumed run must have the same. With `writes` false, as on
+    all ranks of a distributed run but the first, the folder is only read.
+    """
+
+    def __init__(self, folder: Path, settings: Mapping[str, Any], resume: bool = False, writes: bool = True) -> None:
+        self.folder, self.resume, self.writes = folder, resume, writes
+        self.settings: dict[str, Any] = json.loads(json.dumps(settings, default=str))  # as it will read back
+        self.history: list[dict[str, float]] = []
+        self.best, self.last = folder / "best.safetensors", folder / "last.safetensors"
+        self.config_file, self.result_file = folder / "config.json", folder / "result.json"
+        self.checkpoint = folder / "checkpoint.safetensors"
+        self.lock = FileLock(folder / ".lock", timeout=0)  # the system frees it when its process dies
+
+    def __enter__(self) -> Self:
+        if self.writes:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self.lock.acquire()
+            except Timeout:
+                raise FolderBusy(f"another process is training in {self.folder}; choose another --out") from None
+            try:
+                self.check_folder()
+            except BaseException:
+                self.lock.release()
+                raise
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.lock.release()
+        if isinstance(error, KeyboardInterrupt | OSError) and self.config_file.exists() and not self.finished:
+            error.add_note("To go on from the last finished epoch, run the same command with --resume.")
+
+    def check_folder(self) -> None:
+        if not self.config_file.exists():
+            refuse_used(self.folder)
+        elif self.resume:
+            before = json.loads(self.config_file.read_bytes())
+            names = [name for name in {**before, **self.settings} if before.get(name) != self.settings.get(name)]
+            changes = [f"{name} was {before.get(name)!r} and is now {self.settings.get(name)!r}" for name in names]
+            if changes:
+                raise ValueError(f"cannot resume {self.folder} with other settings: {'; '.join(changes)}")
+        elif self.finished:
+            raise ValueError(f"{self.folder} holds a finished run, which is never overwritten; choose another --out")
+        else:
+            raise ValueError(f"{self.folder} holds an unfinished run; add --resume to go on, or choose another --out")
+
+    @property
+    def finished(self) -> bool:
+        return self.result_file.exists()
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return json.loads(self.result_file.read_bytes())
+
+    def begin(self) -> dict[str, Any] | None:
+        """Record the settings, which claims the folder. Returns the state to go on from, if there is one."""
+        if self.writes:
+            write_json(self.config_file, self.settings)
+        if not self.checkpoint.exists():
+            return None
+        saved = load_checkpoint(self.checkpoint)
+        self.history = saved["history"]
+        log.info("Resuming %s after epoch %d", self.folder, len(self.history))
+        return saved["state"]
+
+    def end_epoch(self, row: dict[str, float], state: Mapping[str, Any]) -> None:
+        """Call this after saving the epoch's weights: an epoch counts only once its checkpoint is there."""
+        self.history.append(row)
+        if self.writes:
+            save_checkpoint(self.checkpoint, {"history": self.history, "state": state})
+            self.write_metrics()
+
+    def finish(self, result: Mapping[str, Any]) -> None:
+        if self.writes:
+            self.write_metrics()  # a kill may have come between the last checkpoint and its row
+            write_json(self.result_file, result)
+            self.checkpoint.unlink(missing_ok=True)
+
+    def write_metrics(self) -> None:
+        write_csv(self.folder / "metrics.csv", ({k: f"{v:.6g}" for k, v in row.items()} for row in self.history))
