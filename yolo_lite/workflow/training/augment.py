@@ -1,0 +1,100 @@
+"""Mosaic, geometry and colour for a whole batch at once, on the training device, with fixed shapes.
+
+Each training image is a window onto a canvas of 2 x 2 stored images. One affine map places the window, so that
+zoom, shift, turn and flip cost a single resampling, and one 3 x 3 matrix changes its colours.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from yolo_lite.assigner import Targets
+from yolo_lite.workflow.inference.fitting import PAD
+
+from .config import TrainConfig
+
+DICE = 9  # random numbers for each image: five for its geometry, four for its colours
+MIN_VISIBLE = 0.2  # a box is dropped when less than this share of it is in the window
+
+
+class Batch(NamedTuple):
+    """B training images before augmentation."""
+
+    tiles: Tensor  # uint8 (B, 4, H, W, 3): top left, top right, bottom left, bottom right
+    mosaic: Tensor  # (B,) false if only the first tile holds an image
+    dice: Tensor  # (B, DICE), uniform in -1..1
+    targets: Targets  # in their tile's pixels, with `images` counting the 4 B tiles
+
+
+def augment(batch: Batch, shape: tuple[int, int], config: TrainConfig) -> tuple[Tensor, Targets]:
+    """Images (B, 3, h, w) in 0..1 with (h, w) = `shape`, channels last, and their targets in those pixels."""
+    _, _, height, width, _ = batch.tiles.shape
+    window = place_window(batch, config)
+    images = recolour(resample(batch.tiles, window, shape), batch.dice[:, 5:], config)
+    return images, move_boxes(batch.targets, window, (height, width), shape)
+
+
+def place_window(batch: Batch, config: TrainConfig) -> Tensor:
+    """Affine maps (B, 2, 3) from the window to the canvas, with x and y running from -1 to 1 across either."""
+    _, _, height, width, _ = batch.tiles.shape
+    x, y, zoom, turn, flip = batch.dice[:, :5].unbind(dim=1)
+    # A mosaic looks at the point where its tiles meet, give or take half a tile. Otherwise, at the first tile.
+    centre_x, centre_y = (torch.where(batch.mosaic, d / 2, d * config.shift - 0.5) for d in (x, y))
+    scale = 0.5 / (1 + config.zoom * zoom)  # a tile is half of the canvas
+    angle = math.radians(config.rotation) * turn
+    cos, sin = scale * angle.cos(), scale * angle.sin()
+    mirror = torch.where((flip + 1) / 2 < config.flip, -1, 1)
+    top = torch.stack([mirror * cos, -sin * height / width, centre_x], dim=1)  # a turn must not shear a rectangle
+    bottom = torch.stack([mirror * sin * width / height, cos, centre_y], dim=1)
+    return torch.stack([top, bottom], dim=1)
+
+
+def resample(tiles: Tensor, window: Tensor, shape: tuple[int, int]) -> Tensor:
+    """What the window shows, (B, 3, h, w) in 0..255, with PAD beyond the canvas."""
+    count, _, height, width, _ = tiles.shape
+    canvas = tiles.unflatten(1, (2, 2)).transpose(2, 3)  # (B, 2, H, 2, W, 3)
+    canvas = canvas.to(torch.float32, memory_format=torch.contiguous_format).sub_(PAD)  # grid_sample pads with 0
+    canvas = canvas.view(count, 2 * height, 2 * width, 3).permute(0, 3, 1, 2)
+    ys, xs = ((torch.arange(n, device=tiles.device) + 0.5) * 2 / n - 1 for n in shape)  # pixel centres
+    per_x, per_y, centre = window[:, None, None].unbind(dim=-1)  # each (B, 1, 1, 2)
+    grid = (per_x * xs[:, None] + centre) + per_y * ys[:, None, None]  # (B, h, w, 2)
+    return F.grid_sample(canvas, grid, align_corners=False).add_(PAD)
+
+
+def move_boxes(targets: Targets, window: Tensor, tile_shape: tuple[int, int], shape: tuple[int, int]) -> Targets:
+    """Boxes in their tiles' pixels -> the upright boxes around them in the window's pixels."""
+    images, tile = targets.images // 4, targets.images % 4
+    x1, y1, x2, y2 = targets.boxes.unbind(dim=1)
+    a, b, centre_x, c, d, centre_y = window[images].flatten(1).unbind(dim=1)  # each (T,)
+
+    # A box's centre on the canvas, from the window's centre, and its half sides. Then through the inverse map.
+    x, half_w = (x1 + x2) / 2 / tile_shape[1] + tile % 2 - 1 - centre_x, (x2 - x1) / 2 / tile_shape[1]
+    y, half_h = (y1 + y2) / 2 / tile_shape[0] + tile // 2 - 1 - centre_y, (y2 - y1) / 2 / tile_shape[0]
+    determinant = (a * d - b * c)[:, None]
+    centre = torch.stack([d * x - b * y, a * y - c * x], dim=1) / determinant  # (T, 2)
+    half = torch.stack([d.abs() * half_w + b.abs() * half_h, c.abs() * half_w + a.abs() * half_h], dim=1)
+    half = half / determinant.abs()
+
+    low, high = (centre - half).clamp(-1, 1), (centre + half).clamp(-1, 1)
+    valid = targets.valid & ((high - low).prod(dim=1) > MIN_VISIBLE * (2 * half).prod(dim=1))
+    corners = torch.stack([low, high], dim=1).add(1).div(2)  # (T, 2, 2) in 0..1
+    boxes = torch.stack([corners[..., 0] * shape[1], corners[..., 1] * shape[0]], dim=-1).flatten(1)
+    return Targets(boxes, targets.labels, images, valid)
+
+
+def recolour(images: Tensor, dice: Tensor, config: TrainConfig) -> Tensor:
+    """(B, 3, h, w) in 0..255 -> the same in 0..1, channels last, with other hue, saturation, exposure and noise."""
+    hue, saturation, exposure, noise = dice[:, :, None, None].unbind(dim=1)  # each (B, 1, 1)
+    # A colour is its grey plus the rest. Hue turns the rest about the grey axis, and saturation scales it.
+    eye = torch.eye(3, device=images.device)
+    grey, quarter_turn = torch.full_like(eye, 1 / 3), (eye.roll(1, 0) - eye.roll(-1, 0)) / 3**0.5
+    angle = math.radians(config.hue) * hue
+    rest = (angle.cos() * (eye - grey) + angle.sin() * quarter_turn) * (1 + config.saturation * saturation)
+    matrix = (grey + rest) * (1 + config.exposure * exposure) / 255  # (B, 3, 3)
+    pixels = images.flatten(2).mT @ matrix.mT  # (B, h * w, 3)
+    if config.noise:
+        pixels += config.noise * noise.abs() * torch.randn_like(pixels)
+    return pixels.clamp_(0, 1).unflatten(1, images.shape[2:]).permute(0, 3, 1, 2)

@@ -1,0 +1,35 @@
+"""`yolo-lite train`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from . import loop
+from .config import RECIPES, TrainConfig
+from .ranks import Ranks
+
+
+def train(
+    data: Path,
+    /,
+    out: Path,
+    config: TrainConfig = RECIPES["default"],
+    recipe: Literal["default", "paper"] = "default",
+    resume: bool = False,
+) -> None:
+    """Train a detector.
+
+    Args:
+        data: A dataset's folder or its data.yaml.
+        out: A new folder for the weights, scores and pictures.
+        recipe: paper makes the fastener paper's settings the defaults of the other flags.
+        resume: Go on from the last finished epoch of the run in --out.
+    """
+    report(out, loop.train(data, out, config, resume), config)
+
+
+def report(out: Path, result: dict[str, Any], config: TrainConfig) -> None:
+    if Ranks.join(config.device).first:
+        print(
+            f"{out / 'best.safetensors'}: validation mAP@50 {result['map50']:.3f}, mAP@50-95 {result['map50_95']:.3f}, "
+            f"at epoch {result['best_epoch']} of {result['epochs']}"
+        )

@@ -1,0 +1,127 @@
+"""Everything that decides a training run's result. The command line's flags come from these fields."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from yolo_lite.criterion import box_loss_names
+from yolo_lite.models import MODELS
+from yolo_lite.workflow.common.weights import MAX_SIZE
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """How to train a detector."""
+
+    model: str = "yolov8n"
+    """yolov8n, yolov8n-t (the teacher), yolov8n-s (the student), yolov5s or yolov3-tiny."""
+    box_loss: str = "ciou"
+    """ciou, eiou, eiou+, eiou+raw (Eq. 5 with its gradient left as it is), wiou or mpdiou."""
+    init: Path | None = None
+    """Start from these weights, wherever their layers match."""
+    epochs: int | None = None
+    """Passes over the training images. By default enough for 3,000 steps, and between 30 and 300."""
+    size: int = 416
+    """The longer side of an image in pixels, a multiple of 32."""
+    batch: int = 16
+    """Images in a step, over all processes."""
+    seed: int = 0
+    """Decides the first weights, the order and augmentation of images, and any split that has to be made."""
+    device: str | None = None
+    """cpu, cuda or cuda:N. By default the GPU if there is one."""
+    validations: int = 10
+    """How often to score on the validation split, evenly over the run and ending with its last epoch."""
+
+    optimiser: Literal["muon", "adamw"] = "muon"
+    """muon is Muon on the hidden convolutions and AdamW on the rest."""
+    lr: float = 5e-3
+    """The highest learning rate."""
+    momentum: float = 0.9
+    """Muon's momentum and AdamW's first beta."""
+    weight_decay: float = 0.05
+    """Decoupled, and not on biases or norms."""
+    warmup_epochs: float = 1.0
+    """The learning rate rises for this long, but at most a quarter of the run."""
+    schedule: Literal["linear", "cosine"] = "linear"
+    """How the learning rate then falls to zero."""
+    ema: float = 0.05
+    """The saved weights average about this share of the steps so far."""
+
+    mosaic: float = 0.8
+    """The share of the run, from its start, in which an image is a mosaic of four."""
+    small_start: float = 0.0
+    """The share of the run, from its start, that trains at two thirds of the size."""
+    zoom: float = 0.5
+    """Images are scaled by up to this share either way."""
+    shift: float = 0.1
+    """Images are moved by up to this share of their size."""
+    rotation: float = 0.0
+    """Images are turned by up to this many degrees either way."""
+    flip: float = 0.5
+    """The chance of a left-right flip. Use 0 if a mirror image belongs to another class."""
+    hue: float = 5.0
+    """Hues are turned by up to this many degrees either way."""
+    saturation: float = 0.5
+    """Saturation changes by up to this share."""
+    exposure: float = 0.3
+    """Brightness changes by up to this share."""
+    noise: float = 0.0
+    """Pixel noise has a deviation of up to this, on a scale of 0 to 1."""
+
+    teacher: Path | None = None
+    """Distil from these weights."""
+    method: Literal["cwd", "cwd+", "soft", "cwd+soft"] = "cwd+"
+    """cwd and cwd+ are the paper's. soft learns the teacher's scores and boxes."""
+    tau: float = 1.0
+    """CWD's temperature."""
+    cwd_weight: float = 1.0
+    """The weight of Eq. 7, summed over the taps, against the detection loss."""
+    l2_weight: float = 1.0
+    """The weight of Eq. 9."""
+    soft_weight: float = 1.0
+    """The weight of the teacher's scores and boxes."""
+
+    def __post_init__(self) -> None:
+        if self.model not in MODELS:
+            raise ValueError(f"there is no model {self.model!r}; choose from {', '.join(MODELS)}")
+        if self.box_loss not in box_loss_names():
+            raise ValueError(f"there is no box loss {self.box_loss!r}; choose from {', '.join(box_loss_names())}")
+        if self.size % 32:
+            raise ValueError(f"size must be a multiple of 32, such as {max(64, self.size // 32 * 32)}, not {self.size}")
+        for names, lowest, highest in RANGES:
+            for name in names.split():
+                if (value := getattr(self, name)) is not None and not lowest <= value <= highest:
+                    raise ValueError(f"{name} must be between {lowest} and {highest}, not {value}")
+
+    def epochs_for(self, images: int) -> int:
+        return self.epochs or min(max(round(3000 / math.ceil(images / self.batch)), 30), 300)
+
+
+RANGES = [
+    ("size", 64, MAX_SIZE),
+    ("epochs batch validations", 1, 100_000),
+    ("seed", 0, 2**31 - 1),
+    ("ema mosaic small_start shift flip saturation exposure noise", 0, 1),
+    ("momentum zoom", 0, 0.99),
+    ("rotation hue", 0, 180),
+    ("lr weight_decay warmup_epochs cwd_weight l2_weight soft_weight", 0, math.inf),
+    ("tau", 0.01, 100),
+]
+
+RECIPES = {
+    "default": TrainConfig(),
+    # The paper's section 3.2, and the augmentations that its section 3.1 names without giving their strength.
+    "paper": TrainConfig(
+        epochs=200,
+        optimiser="adamw",
+        lr=1e-4,
+        momentum=0.937,
+        weight_decay=5e-4,
+        warmup_epochs=3,
+        schedule="cosine",
+        small_start=0,
+        rotation=10,
+        noise=0.03,
+    ),
+}

@@ -1,0 +1,43 @@
+"""`yolo-lite distill`: the fastener paper's method, a teacher and then its student."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from yolo_lite.workflow.data.splits import training_splits
+
+from . import config as training
+from .commands import report
+from .config import TrainConfig
+from .loop import train_on
+from .networks import require_family
+
+RECIPES = {name: replace(config, model="yolov8n-s", box_loss="eiou+") for name, config in training.RECIPES.items()}
+
+
+def distill(
+    data: Path,
+    /,
+    out: Path,
+    config: TrainConfig = RECIPES["default"],
+    recipe: Literal["default", "paper"] = "default",
+    teacher_epochs: int | None = None,
+    resume: bool = False,
+) -> None:
+    """Train a yolov8n-t teacher in OUT/teacher, unless --teacher gives one, then distil a student in OUT/student.
+
+    Args:
+        data: A dataset's folder or its data.yaml.
+        out: A new folder for both runs.
+        recipe: paper makes the fastener paper's settings the defaults of the other flags.
+        teacher_epochs: The teacher's epochs, if they should differ from the student's.
+        resume: Go on from the last finished epoch, in either stage.
+    """
+    require_family(config.model)  # now, and not after hours of teaching
+    splits = training_splits(data, config.seed)
+    if config.teacher is None:
+        epochs = config.epochs if teacher_epochs is None else teacher_epochs
+        teacher = replace(config, model="yolov8n-t", epochs=epochs)
+        report(out / "teacher", train_on(splits, out / "teacher", teacher, resume), config)
+        config = replace(config, teacher=out / "teacher" / "best.safetensors")
+    report(out / "student", train_on(splits, out / "student", config, resume), config)

@@ -1,0 +1,55 @@
+"""The training step. It is the only one: CPU or GPU, with a teacher or without, in one process or many.
+
+Its shapes are fixed, it has no loop over images or boxes, and it reads nothing back from the device. So a GPU can
+replay it as a CUDA graph, and `torch.compile` can take its forward pass whole.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from distill import Distiller
+from yolo_lite.criterion import DetectionLoss
+from yolo_lite.soft_targets import soft_target_loss
+from yolo_lite.workflow.common.hardware import autocast
+from yolo_lite.yolov8 import YOLO
+
+from .augment import Batch, augment
+from .config import TrainConfig
+
+TERMS = ("box", "class", "dfl", "cwd", "l2", "soft")
+MAX_GRADIENT_NORM = 10.0
+
+
+class Objective(nn.Module):
+    """A `Batch` and the (height, width) to train at -> the loss's weighted `TERMS`: three, or six with a teacher."""
+
+    def __init__(self, network: YOLO | Distiller, config: TrainConfig) -> None:
+        super().__init__()
+        self.network, self.criterion, self.config = network, DetectionLoss(config.box_loss), config
+
+    def forward(self, batch: Batch, shape: tuple[int, int]) -> Tensor:
+        config = self.config
+        images, targets = augment(batch, shape, config)  # (B, 3, H, W), and T padded boxes
+        with autocast(images.device):  # bfloat16 where it is fast. Every loss widens its inputs to float32.
+            output = self.network(images)
+        if not isinstance(self.network, Distiller):
+            return self.criterion(output, targets, shape)
+
+        student, teacher, cwd, l2 = output
+        soft = soft_target_loss(student, teacher) if "soft" in config.method else torch.zeros_like(cwd)
+        distilled = torch.stack([config.cwd_weight * cwd, config.l2_weight * l2, config.soft_weight * soft])
+        return torch.cat([self.criterion(student, targets, shape), distilled])
+
+
+def training_step(
+    objective: nn.Module, optimisers: list[torch.optim.Optimizer], batch_size: int, batch: Batch, shape: tuple[int, int]
+) -> Tensor:
+    """Update the weights from one batch, and return the loss's terms."""
+    terms = objective(batch, shape)
+    (batch_size * terms.sum()).backward()
+    weights = [weight for optimiser in optimisers for group in optimiser.param_groups for weight in group["params"]]
+    nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM, foreach=True)
+    for optimiser in optimisers:
+        optimiser.step()
+        optimiser.zero_grad()
+    return terms.detach()

@@ -1,0 +1,91 @@
+"""A model, its optimisers and its average, taken through one epoch after another."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from yolo_lite.workflow.common.optim import EMA, make_optimisers, restore, set_lr
+
+from .augment import Batch
+from .batches import Photos
+from .config import TrainConfig
+from .cuda_graph import GraphedStep, Step
+from .networks import make_network
+from .ranks import Ranks
+from .step import TERMS, Objective, training_step
+
+TEACHER = "network.teacher."
+
+
+class Trainer:
+    def __init__(self, photos: Photos, classes: list[str], config: TrainConfig, ranks: Ranks) -> None:
+        self.photos, self.config, self.ranks = photos, config, ranks
+        self.epochs, self.steps = config.epochs_for(len(photos)), math.ceil(len(photos) / config.batch)
+        photos.move_if_it_fits(ranks.device)
+
+        torch.manual_seed(config.seed)
+        model, network = make_network(classes, config)
+        self.objective = Objective(network, config)
+        self.objective.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.ema = EMA(model, config.ema)
+        outputs = [layer for layer in model.head.modules() if isinstance(layer, nn.Conv2d) and layer.bias is not None]
+        self.optimisers = make_optimisers(
+            self.objective, outputs, config.optimiser == "muon", config.lr, config.momentum, config.weight_decay
+        )
+        self.step: Step = partial(training_step, ranks.share(self.objective), self.optimisers, config.batch)
+        if ranks.device.type == "cuda" and ranks.count == 1:
+            self.step = GraphedStep(self.step)
+
+    def train_epoch(self, epoch: int, on_step: Callable[[], object] = lambda: None) -> dict[str, float]:
+        """Returns the mean of each loss term. `epoch` counts from 0."""
+        total = torch.zeros((), device=self.ranks.device)
+        for index, batch in enumerate(self.batches(epoch), start=epoch * self.steps):
+            set_lr(self.optimisers, self.learning_rate(index))
+            total = total + self.step(batch, self.shape(epoch))
+            self.ema.update(index)
+            on_step()
+        means = self.ranks.mean(total / self.steps).tolist()  # the epoch's only wait for the device
+        return dict(zip(TERMS, means))
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        """This rank's part of each batch. All chance comes from (seed, epoch), so resuming needs no random state."""
+        rng = np.random.default_rng([self.config.seed, epoch])
+        torch.manual_seed(int(rng.integers(2**62)) + self.ranks.index)
+        mosaic = epoch < round(self.config.mosaic * self.epochs)
+        mine = slice(self.ranks.index, None, self.ranks.count)
+        for tiles, dice in zip(*self.photos.plan(self.config.batch, mosaic, rng)):
+            yield self.photos.batch(tiles[mine], dice[mine], self.ranks.device)
+
+    def shape(self, epoch: int) -> tuple[int, int]:
+        """The (height, width) to train at."""
+        scale = 2 / 3 if epoch < int(self.config.small_start * self.epochs) else 1
+        height, width = (max(32 * round(scale * side / 32), 64) for side in self.photos.shape)
+        return height, width
+
+    def learning_rate(self, step: int) -> float:
+        total = self.epochs * self.steps
+        warmup = int(min(self.config.warmup_epochs * self.steps, total / 4))
+        if step < warmup:
+            return self.config.lr * (step + 1) / warmup
+        done = (step - warmup) / (total - warmup)
+        return self.config.lr * (1 - done if self.config.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that changes in training: the model, the adapters, WIoU's mean, the average and the optimisers."""
+        return {
+            "objective": {k: v for k, v in self.objective.state_dict().items() if not k.startswith(TEACHER)},
+            "ema": self.ema.model.state_dict(),
+            "optimisers": [{"state": optimiser.state_dict()["state"]} for optimiser in self.optimisers],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        teacher = {k: v for k, v in self.objective.state_dict().items() if k.startswith(TEACHER)}
+        self.objective.load_state_dict(teacher | state["objective"])
+        self.ema.model.load_state_dict(state["ema"])
+        for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
+            restore(optimiser, saved)
