@@ -1,0 +1,121 @@
+"""What `predict` is given: files, folders and glob patterns, streamed as frames."""
+
+import glob
+import logging
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from torch import Tensor
+
+from .files import refuse_inside, refuse_used
+from .images import is_image, list_files, read_image
+from .video import is_video, read_video
+
+log = logging.getLogger(__name__)
+In = TypeVar("In")
+Out = TypeVar("Out")
+WORKERS = min(4, os.cpu_count() or 1)  # threads that decode or encode pictures, which Pillow does without the GIL
+
+
+class Frame(NamedTuple):
+    """A still image, or one frame of a video."""
+
+    file: str  # its path below the folder that holds all the sources, with "/": no two files share it
+    image: Tensor  # uint8 RGB (3, H, W), upright
+    number: int | None = None  # in its video, from 0
+    time: float | None = None  # in seconds from its video's start
+
+
+class Sources:
+    """Iterate for every `Frame` of the files that `patterns` name. An unreadable file is logged and passed over.
+
+    sources = Sources(["photos", "more/*.jpg"])
+    sources.check_output(out)
+    for frame in sources:
+        ...
+    sources.raise_failures()  # once the others' results are written
+    """
+
+    def __init__(self, patterns: Sequence[str | Path]) -> None:
+        if not patterns:
+            raise ValueError("name at least one image, video, folder or glob pattern")
+        paths = [Path(os.path.abspath(path)) for pattern in patterns for path in expand(pattern)]
+        self.folders = [path for path in paths if path.is_dir()]
+        self.root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+        files = (file for path in paths for file in (media_in(path) if path.is_dir() else [path]))
+        self.files = list(dict.fromkeys(file.relative_to(self.root).as_posix() for file in files))
+        self.failures: list[str] = []
+        if not self.files:
+            raise ValueError(f"there is no image or video in {', '.join(map(str, patterns))}")
+
+    def check_output(self, out: Path) -> None:
+        """Refuse a folder that is in use, that lies among the inputs, or that is part of their dataset."""
+        refuse_used(out)
+        for folder in self.folders:
+            if out.resolve().is_relative_to(folder.resolve()):
+                raise ValueError(f"{out} is inside the source {folder}, which is only read; choose another --out")
+        for folder in (self.root, *self.root.parents):
+            if os.path.exists(folder / "data.yaml"):
+                refuse_inside(out, folder)
+
+    def __iter__(self) -> Iterator[Frame]:
+        for are_videos, files in groupby(self.files, is_video):
+            if are_videos:
+                for file in files:
+                    yield from self.video(file)
+            else:
+                yield from filter(None, map_ahead(self.still, files))
+
+    def still(self, file: str) -> Frame | None:
+        try:
+            return Frame(file, read_image(self.root / file))
+        except (ValueError, OSError) as error:
+            self.report(error)
+            return None
+
+    def video(self, file: str) -> Iterator[Frame]:
+        try:
+            for number, (image, time) in enumerate(read_video(self.root / file)):
+                yield Frame(file, image, number, time)
+        except (ValueError, OSError) as error:
+            self.report(error)
+
+    def report(self, error: Exception) -> None:
+        log.error("%s", error)
+        self.failures.append(str(error))
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            raise ValueError(f"{len(self.failures)} of {len(self.files)} files could not be read: see above")
+
+
+def expand(pattern: str | Path) -> list[str]:
+    """A name that exists is taken as it is, even with [ or * in it."""
+    name = os.path.expanduser(pattern)
+    if os.path.lexists(name):
+        return [name]
+    matches = sorted(glob.glob(name, recursive=True))
+    if not matches:
+        raise FileNotFoundError(f"there is no file or folder {pattern}")
+    return [match for match in matches if os.path.isdir(match) or is_image(match) or is_video(match)] or matches
+
+
+def media_in(folder: Path) -> Iterator[Path]:
+    return (path for path in list_files(folder) if is_image(path) or is_video(path))
+
+
+def map_ahead(function: Callable[[In], Out], items: Iterable[In], workers: int = WORKERS) -> Iterator[Out]:
+    """`map` on threads, in order, never more than `workers` items ahead of its reader."""
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Out]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
