@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al., 2017): where in an image a classifier found its evidence. This file imports only torch."""
+"""Grad-CAM (Selvaraju et al., 2017): where in an image a classifier found its evidence. It imports only torch."""
 
 import torch
 import torch.nn.functional as F

@@ -1,0 +1,125 @@
+"""`boltnet compare`: the paper's Table 5 on your data, and whether a working SE gate helps."""
+
+import logging
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from yolo_lite.workflow.common.files import refuse_inside, write_whole
+from yolo_lite.workflow.common.hardware import choose_device
+from yolo_lite.workflow.common.runs import FolderBusy
+
+from .config import RECIPES
+from .costs import classifying, count_costs, latencies
+from .networks import DEFAULTS, Model
+from .photos import find_photos
+from .training import train
+
+log = logging.getLogger(__name__)
+
+# Table 5 as printed: accuracy, and millions of parameters.
+PAPER = {
+    "paper": ("96.43%", "3.21"),
+    "resnet18": ("94%", "11.69"),
+    "alexnet": ("74%", "61.00"),
+    "inception_v3": ("97%", "13.00"),
+    "mobilenet_v2": ("92%", "4.20"),
+    "vit_b_16": ("93%", "87.00"),
+}
+COLUMNS = ["model", "test accuracy", "seeds", "paper's accuracy", "parameters", "paper's (M)", "input"]
+COLUMNS += ["multiply-adds (M)", "file (MB)", "latency (ms)"]
+NOTES = """\
+Accuracy is the mean and standard deviation over seeds. Every network here starts from random weights, whereas the
+paper's ViT was pretrained. The paper's figures are for its own, unpublished images. Latency is for one decoded image
+on {device}."""
+
+
+def compare(
+    data: Path,
+    /,
+    out: Path = Path("runs/compare"),
+    models: tuple[Model, ...] = ("paper", "se", "lite"),
+    seeds: int = 3,
+    epochs: int | None = None,
+    paper_recipe: bool = False,
+    device: str | None = None,
+) -> None:
+    """Train several networks alike, and print their test accuracy and costs beside the paper's Table 5.
+
+    Finished runs in --out are reused and unfinished ones resumed. Several processes may share one --out.
+
+    Args:
+        data: Any dataset that train takes.
+        out: The folder for all the runs, and for the table as comparison.md.
+        models: Which networks to train. The others are marked as not run.
+        seeds: How many runs of each.
+        epochs: For every run. Without it, as many as train would take.
+        paper_recipe: Train with the paper's settings instead of the defaults.
+        device: Where to train and time the networks, such as cpu or cuda:1.
+    """
+    if seeds < 1:
+        raise ValueError(f"seeds must be 1 or more, not {seeds}")
+    photos, where = find_photos(data), choose_device(device)
+    refuse_inside(out, photos.root)
+    recipe = RECIPES["paper" if paper_recipe else "default"]
+    accuracies: dict[str, list[float]] = {model: [] for model in models}
+    for seed in range(seeds):
+        for model in dict.fromkeys(models):
+            config = replace(recipe, model=model, seed=seed, epochs=recipe.epochs if epochs is None else epochs)
+            try:
+                result = train(data, out / f"{model}-seed{seed}", config, resume=True, device=device)
+            except FolderBusy:
+                log.warning("Another process is training %s with seed %d, so it is not in this table", model, seed)
+            else:
+                accuracies[model].append(100 * result["test"]["accuracy"])
+
+    text = "\n\n".join([table(accuracies, len(photos.classes), where), gate_verdict(accuracies)])
+    print(text)
+    write_whole(out / "comparison.md", f"{text}\n".encode())
+
+
+def table(accuracies: Mapping[str, Sequence[float]], num_classes: int, device: torch.device) -> str:
+    """A Markdown row for every network, whether it was trained or not."""
+    times = latencies({m: classifying(m, num_classes, DEFAULTS[m].size, device) for m in accuracies}, rounds=3)
+    rows: list[list[Any]] = [COLUMNS]
+    for model, (size, *_) in DEFAULTS.items():
+        costs, scores = count_costs(model, num_classes, size), accuracies.get(model, [])
+        their_accuracy, their_parameters = PAPER.get(model, ("", ""))
+        row = [
+            model,
+            mean_and_spread(scores),
+            len(scores),
+            their_accuracy,
+            f"{costs['parameters']:,}",
+            their_parameters,
+        ]
+        row += [size, f"{costs['multiply_adds'] / 1e6:,.1f}", f"{costs['bytes'] / 1e6:.2f}"]
+        rows.append([*row, f"{times[model]:.2f}" if model in times else "not run"])
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows)]
+    rows.insert(1, ["-" * width for width in widths])
+    lines = ["| " + " | ".join(f"{cell!s:{width}}" for cell, width in zip(row, widths)) + " |" for row in rows]
+    hardware = f"{torch.get_num_threads()} CPU threads" if device.type == "cpu" else device
+    return "\n".join([*lines, "", NOTES.format(device=hardware)])
+
+
+def mean_and_spread(percentages: Sequence[float]) -> str:
+    if not percentages:
+        return "not run"
+    spread = f" +- {statistics.stdev(percentages):.1f}" if len(percentages) > 1 else ""
+    return f"{statistics.mean(percentages):.1f}%{spread}"
+
+
+def gate_verdict(accuracies: Mapping[str, Sequence[float]]) -> str:
+    """`se` and `paper` differ only in the gate. A difference within the spread of either's seeds counts as none."""
+    working, constant = accuracies.get("se", []), accuracies.get("paper", [])
+    question = "Does a working SE gate help?"
+    if min(len(working), len(constant)) < 2:
+        return f"{question} Not run: that takes two seeds or more of both paper and se."
+    gain = statistics.mean(working) - statistics.mean(constant)
+    spread = max(statistics.stdev(working), statistics.stdev(constant))
+    answer = "Not measurably" if abs(gain) <= spread else "Yes" if gain > 0 else "No, it hurts"
+    return f"{question} {answer}: se - paper = {gain:+.1f} points, and the seeds spread by {spread:.1f}."

@@ -1,0 +1,47 @@
+"""What a network costs: parameters, multiply-adds, bytes and time."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from yolo_lite.workflow.common.weights import ModelCard
+
+from .classifier import Classifier
+from .networks import build_network, channels_last
+
+
+def count_costs(model: str, num_classes: int, size: int) -> dict[str, int]:
+    """Parameters, multiply-adds for one image, and the weights' bytes. Only shapes are computed, so it is quick."""
+    with torch.device("meta"):
+        network = build_network(model, num_classes).eval()
+        with FlopCounterMode(display=False) as counter:
+            network(torch.empty(1, 3, size, size))
+    return {
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "multiply_adds": counter.get_total_flops() // 2,
+        "bytes": sum(tensor.nbytes for tensor in network.state_dict().values()),
+    }
+
+
+def classifying(model: str, num_classes: int, size: int, device: torch.device) -> Callable[[], object]:
+    """A call that classifies one decoded 256 x 256 image. The weights are random, which does not change its time."""
+    card = ModelCard("classifier", model, [str(index) for index in range(num_classes)], size)
+    classifier = Classifier(channels_last(build_network(model, num_classes).eval(), device), card, device)
+    return partial(classifier, [torch.randint(256, (256, 256, 3), dtype=torch.uint8).permute(2, 0, 1)])
+
+
+def latencies(calls: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 4) -> dict[str, float]:
+    """Each call's median time in milliseconds. They take turns, so that a busy moment slows all of them."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            call()  # warms the caches
+            for _ in range(repeats):
+                began = time.perf_counter()
+                call()
+                times[name].append(1000 * (time.perf_counter() - began))
+    return {name: statistics.median(values) for name, values in times.items()}

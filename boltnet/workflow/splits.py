@@ -1,0 +1,96 @@
+"""Training, validation and test splits that share no photo, nor a copy of one."""
+
+import hashlib
+import json
+import logging
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .photos import Photo, Photos
+
+log = logging.getLogger(__name__)
+
+HELD_OUT = 0.15  # of each class, for each split that has to be made
+RECORD = "split.json"  # in the run's folder
+
+
+def group_copies(paths: list[Path]) -> list[int]:
+    return [hash(path.read_bytes()) for path in paths]
+
+
+def make_splits(photos: Photos, seed: int) -> tuple[Photos, dict[str, Any]]:
+    """All three splits, and a record of the photos that were moved or left out to get them."""
+    if "train" not in photos.splits:
+        raise ValueError(f"{photos.root}: it has no labelled training images")
+    paths = list(dict.fromkeys(photo.path for split in photos.splits.values() for photo in split))
+    group = dict(zip(paths, group_copies(paths)))
+    groups = {name: {group[photo.path] for photo in split} for name, split in photos.splits.items()}
+    given = [name for name in ("val", "test") if name in groups]
+    for name in [name for name in given if groups[name] >= groups["train"]]:
+        log.warning("The %s split is the training set itself, so a new one is made", name)
+        given.remove(name)
+
+    taken = set().union(*(groups[name] for name in given))
+    left_out = [photo for photo in photos.splits["train"] if group[photo.path] in taken]
+    if left_out:
+        log.warning("Left out of training, as copies of validation or test photos: %d (see %s)", len(left_out), RECORD)
+    together = defaultdict(list)
+    for photo in photos.splits["train"]:
+        if group[photo.path] not in taken:
+            together[group[photo.path]].append(photo)
+
+    missing = [name for name in ("test", "val") if name not in given]
+    splits = divide(list(together.values()), missing, seed, photos) | {name: photos.splits[name] for name in given}
+    if not all(splits.values()):
+        raise ValueError(f"{photos.root}: too few distinct photos to fill a training, a validation and a test split")
+    for name in missing:
+        log.info("Made a %s split of %d photos with seed %d", name, len(splits[name]), seed)
+    record = {
+        "dataset": str(photos.root),
+        "summary": photos.summary(),
+        "seed": seed,
+        "made": {name: [photos.name(photo) for photo in splits[name]] for name in missing},
+        "copies_left_out": [photos.name(photo) for photo in left_out],
+    }
+    return replace(photos, splits=splits), record
+
+
+def divide(groups: list[list[Photo]], held_out: list[str], seed: int, photos: Photos) -> dict[str, list[Photo]]:
+    """Deal whole groups, class by class, to the `held_out` splits, and the rest to "train"."""
+    counts = Counter(label for group in groups for photo in group for label in photo.labels)
+    by_class = defaultdict(list)
+    # Shuffled by a hash of the names, so that adding photos to a dataset hardly moves the others.
+    for group in sorted(
+        groups, key=lambda group: hashlib.sha256(ascii((seed, photos.name(group[0]))).encode()).digest()
+    ):
+        rarest = min((counts[label], label) for photo in group for label in photo.labels)
+        by_class[rarest].append(group)
+
+    splits: dict[str, list[Photo]] = {name: [] for name in ["train", *held_out]}
+    for members in by_class.values():
+        share = max(round(HELD_OUT * len(members)), 1) if len(members) > len(held_out) else 0  # training comes first
+        names = [name for name in held_out for _ in range(share)]
+        for name, group in zip(names + ["train"] * len(members), members):
+            splits[name] += group
+    return {name: sorted(split, key=photos.name) for name, split in splits.items()}
+
+
+def evaluation_split(photos: Photos, split: str, seed: int, run: Path) -> list[Photo]:
+    """The dataset's own split, or else the one that training made, as recorded in the folder `run` or by its seed."""
+    own, train = photos.splits.get(split), photos.splits.get("train", [])
+    if (run / RECORD).exists():
+        record = json.loads((run / RECORD).read_bytes())
+        names = set(record["made"].get(split, []))
+        recorded = [photo for photo in train if photos.name(photo) in names]
+        if recorded and (own is None or record["summary"] == photos.summary()):
+            return recorded
+    if own and {photo.path for photo in own} != {photo.path for photo in train}:
+        return own
+    if not train:
+        raise ValueError(f"{photos.root}: it has no {split} split, only {', '.join(photos.splits)}; see --split")
+    log.warning(
+        "%s has no %s split of its own. To score all its images, put them in a `%s` folder", photos.root, split, split
+    )
+    return make_splits(photos, seed)[0].splits[split]
