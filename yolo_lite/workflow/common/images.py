@@ -97,12 +97,11 @@ def read_reduced(path: str | Path, size: int) -> tuple[Tensor, tuple[int, int]]:
         return _pixels(image), shape
 
 
-def read_thumbnail(path: str | Path, side: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """The upright picture in grey, squeezed to uint8 (side, side), and its full upright (height, width)."""
+def read_thumbnail(path: str | Path, side: int) -> np.ndarray:
+    """The upright picture in grey, squeezed to uint8 (side, side), by the quickest decoding that serves."""
     with _opened(path) as image:
-        shape = _upright_shape(image)
         image.draft("L", (side, side))
-        return np.asarray(_upright(image, "L").resize((side, side), Image.Resampling.BILINEAR)), shape
+        return np.asarray(_upright(image, "L").resize((side, side), Image.Resampling.BILINEAR))
 
 
 def fit_shape(height: int, width: int, size: int) -> tuple[int, int]:

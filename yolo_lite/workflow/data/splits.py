@@ -1,40 +1,143 @@
-"""The splits that training uses: always with a validation set, and never with one of its photos in training."""
+"""The splits that training uses: always with a validation set, and never with a held-out photo in training."""
 
+import hashlib
 import logging
-import random
+import os
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from yolo_lite.workflow.data.dataset import Dataset, load_split
+from yolo_lite.workflow.common.copies import match_copies
+from yolo_lite.workflow.data.dataset import Dataset, Sample, load_split
+from yolo_lite.workflow.data.labels import Source
 from yolo_lite.workflow.data.layout import find_source
 from yolo_lite.workflow.data.paths import SPLIT_WORDS
 from yolo_lite.workflow.data.problems import Problems
 
 log = logging.getLogger(__name__)
 
+VAL_SHARE, MAX_VAL_PHOTOS = 0.2, 1000  # of a validation split that is made here
+SAME_SET = 0.8  # a split that holds this share of the training photos is the training set under another name
+SAMPLED = 30  # training images that tell whether it does
+
 
 @dataclass(frozen=True)
 class Splits:
     train: Dataset
     val: Dataset
-    record: dict[str, Any]
+    record: dict[str, Any]  # how they came about and which files they hold, ready for JSON
 
 
 def training_splits(path: str | Path, seed: int) -> Splits:
+    """The training images that are no copy of a validation or test photo, and the validation split.
+
+    If the dataset has no validation split of its own, `seed` picks one, and copies of a photo stay together.
+    """
     problems = Problems()
-    source = find_source(path, problems)
-    train = load_split(source, "train", problems)
-    if "val" in source.splits:
-        return Splits(train, load_split(source, "val", problems), {})
-    order = random.Random(seed).sample(train.samples, len(train))
-    return Splits(
-        replace(train, samples=order[len(order) // 5 :]), replace(train, samples=order[: len(order) // 5]), {}
-    )
+    return _training_splits(find_source(path, problems), seed, problems)
 
 
 def evaluation_split(path: str | Path, split: str, seed: int) -> Dataset:
-    if SPLIT_WORDS.get(split) == "val":
-        return training_splits(path, seed).val
+    """The dataset's own split or, where `training_splits` would make the validation split, the one that it makes."""
     problems = Problems()
-    return load_split(find_source(path, problems), split, problems)
+    source = find_source(path, problems)
+    if SPLIT_WORDS.get(split) == "val" and "train" in source.splits and not has_own_validation(source.splits):
+        return _training_splits(source, seed, problems).val
+    return load_split(source, split, problems)
+
+
+def has_own_validation(splits: dict[str, list[Path]]) -> bool:
+    """Whether there is a validation split that is not simply the training set, by the same files or by copies."""
+    if "val" not in splits:
+        return False
+    # A sample is enough, and spares `eval` a pass over the training set. A missing file is reported elsewhere.
+    train = splits["train"]
+    sample = [image for image in train[:: -(-len(train) // SAMPLED)] if image.is_file()]
+    val = [image for image in splits["val"] if image.is_file()]
+    return not sample or len(_copies_of(val, sample, match_copies([val, sample]))) < SAME_SET * len(sample)
+
+
+def _training_splits(source: Source, seed: int, problems: Problems) -> Splits:
+    train = load_split(source, "train", problems)
+    given = load_split(source, "val", problems).samples if "val" in source.splits else []
+    test = [image for image in source.splits.get("test", []) if image.is_file()]
+    made = not has_own_validation(source.splits)
+
+    if made:
+        held_out, pool = [], list({sample.path: sample for sample in [*train.samples, *given]}.values())
+        photo = match_copies([test, *([sample.path] for sample in pool)])
+        # What the validation folder merely repeats is used once.
+        in_train = {photo[sample.path] for sample in train.samples}
+        pool = train.samples + [sample for sample in given if photo[sample.path] not in in_train]
+    else:
+        held_out, pool = _paths(given), train.samples
+        photo = match_copies([test + held_out, _paths(pool)])
+    if len(_copies_of(test, _paths(pool), photo)) >= SAME_SET * len(pool):
+        log.warning("The test split is the training set, so a score on it says nothing about new photos.")
+    else:
+        held_out += test
+
+    left_out = _copies_of(held_out, _paths(pool), photo)
+    pool = [sample for sample in pool if sample.path not in left_out]
+    if left_out:
+        log.warning(
+            f"Left out of training as copies of validation or test photos: {len(left_out):,} of {len(train):,} images. "
+            "`yolo-lite check` lists them."
+        )
+    if not pool:
+        raise ValueError(f"{source.root}: every training image is a copy of a validation or test photo")
+    if made:
+        reason = "The validation split is the training set" if given else "There is no validation split"
+        pool, given = _split_by_seed(pool, photo, seed, source.root)
+        log.warning(f"{reason}, so seed {seed} sets aside {len(given):,} of {len(pool) + len(given):,} images as one.")
+
+    def name(image: Path) -> str:
+        return (image.relative_to(source.root) if image.is_relative_to(source.root) else image).as_posix()
+
+    record = {
+        "validation": f"made with seed {seed}" if made else "the dataset's own",
+        "train": [name(image) for image in _paths(pool)],
+        "val": [name(image) for image in _paths(given)],
+        "left_out": {name(copy): name(original) for copy, original in left_out.items()},
+    }
+    return Splits(replace(train, samples=pool), replace(train, samples=given), record)
+
+
+def _split_by_seed(
+    samples: list[Sample], photo: dict[Path, Path], seed: int, root: Path
+) -> tuple[list[Sample], list[Sample]]:
+    """Training and validation samples. Photos are grouped by their rarest class, and each group gives its share."""
+    classes_of: defaultdict[Path, set[int]] = defaultdict(set)
+    for sample in samples:
+        classes_of[photo[sample.path]].update(sample.labels.tolist())
+    frequency = Counter(label for labels in classes_of.values() for label in labels)
+
+    def lot(image: Path) -> bytes:  # unlike a shuffle, a hash leaves a photo's place alone when others are added
+        return hashlib.sha256(f"{seed} ".encode() + os.fsencode(image.name)).digest()
+
+    groups = defaultdict(list)
+    for image in sorted(classes_of, key=lot):
+        groups[min(sorted(classes_of[image]), key=frequency.__getitem__, default=None)].append(image)
+    share = min(VAL_SHARE, MAX_VAL_PHOTOS / len(classes_of))
+    chosen = {image for group in groups.values() for image in group[: round(share * len(group))]}
+
+    labelled = [group for label, group in groups.items() if label is not None]
+    if sum(map(len, labelled)) < 2:
+        raise ValueError(f"{root}: training needs at least two different photos with boxes, one of them to validate on")
+    chosen.add(max(labelled, key=len)[0])  # however small the dataset, validation has a box to find
+    ordered = sorted(samples, key=lambda sample: (sample.path.name, sample.path.parts))
+    return (
+        [sample for sample in ordered if photo[sample.path] not in chosen],
+        [sample for sample in ordered if photo[sample.path] in chosen],
+    )
+
+
+def _copies_of(originals: list[Path], images: list[Path], photo: dict[Path, Path]) -> dict[Path, Path]:
+    """Those of `images` that show the same photo as one of `originals`, each with that one."""
+    by_photo = {photo[original]: original for original in originals}
+    return {image: by_photo[photo[image]] for image in images if photo[image] in by_photo}
+
+
+def _paths(samples: list[Sample]) -> list[Path]:
+    return [sample.path for sample in samples]

@@ -1,0 +1,135 @@
+"""Finding the images that are copies of one photo: flipped, turned, cropped, recoloured, noisy or saved again.
+
+Each step is dearer than the one before and sees fewer pairs:
+
+1. Files with the same bytes are copies.
+2. `landmarks` proposes, for each thumbnail, the few others most like it and how they would lie on it.
+3. The thumbnails are aligned. Their detail must correlate, and one must lie nearly within the other.
+4. The files are read again, larger. No spot may show something in one picture that is not in the other.
+
+So photos that merely look alike stay apart: another clip on the same track fails step 3, and the next photo of a
+fixed camera fails step 4.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from yolo_lite.workflow.common.alignment import compare, correlation, despeckle, detail, overlap, refine, warped
+from yolo_lite.workflow.common.images import read_reduced, read_thumbnail, resize
+from yolo_lite.workflow.common.landmarks import BLOCK, SIDE, best_matches, find_landmarks
+
+LARGE = 160  # the side that step 4 compares at
+MIN_OVERLAP = 0.85  # tiles cut from one large picture may share less than this, and count as different photos
+MIN_CORRELATION = 0.5
+MAX_WORST_SPOT = 0.5
+
+
+def match_copies(parts: Sequence[Sequence[Path]]) -> dict[Path, Path]:
+    """Each image -> the first image of the same photo, which is itself if it is no copy.
+
+    An image is compared with those of earlier `parts`. To compare all with all, make each a part of its own.
+    """
+    limits: dict[Path, int] = {}  # image -> how many images come before its part
+    for part in parts:
+        before = len(limits)
+        for path in part:
+            limits.setdefault(path, before)
+    paths = list(limits)
+    first = list(range(len(paths)))  # a forest of copies: each image points to an earlier one, or to itself
+
+    def photo(index: int) -> int:
+        while first[index] != index:
+            first[index] = first[first[index]]
+            index = first[index]
+        return index
+
+    if any(limits.values()):
+        digests, thumbnails = _fingerprints(paths)
+        seen: dict[bytes, int] = {}
+        first = [seen.setdefault(digest, index) for index, digest in enumerate(digests)]
+        distinct = torch.tensor(list(seen.values()))
+        earlier = torch.searchsorted(distinct, torch.tensor(list(limits.values()))[distinct])
+        read_large = lru_cache(maxsize=64)(_read_large)
+        for pair, warp in _candidates(thumbnails[distinct], earlier).items():
+            i, j = distinct[list(pair)].tolist()
+            older, newer = sorted((photo(i), photo(j)))
+            if older != newer and _same_photo(
+                *map(read_large, (paths[i], paths[j])), warp, _namesakes(paths[i], paths[j])
+            ):
+                first[newer] = older
+    return {path: paths[photo(index)] for index, path in enumerate(paths)}
+
+
+def _fingerprints(paths: list[Path]) -> tuple[list[bytes], Tensor]:
+    """Each file's hash, and uint8 thumbnails (N, SIDE, SIDE)."""
+    digests, thumbnails = [b""] * len(paths), np.empty((len(paths), SIDE, SIDE), np.uint8)
+
+    def read(start: int) -> None:
+        for index in range(start, min(start + 16, len(paths))):
+            thumbnails[index] = read_thumbnail(paths[index], SIDE)
+            digests[index] = hashlib.sha256(paths[index].read_bytes()).digest()
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:  # decoding and hashing release the GIL
+        list(pool.map(read, range(0, len(paths), 16)))
+    return digests, torch.from_numpy(thumbnails)
+
+
+def _candidates(thumbnails: Tensor, limits: Tensor) -> dict[tuple[int, int], Tensor]:
+    """Steps 2 and 3: the pairs of a thumbnail i and one before `limits[i]` that agree, each with its best warp."""
+    centres, blobs = find_landmarks(thumbnails)
+    # A blob's rings are small and all hold a blob, so they are more alike by chance.
+    matches = [best_matches(centres, limits, likeness=0.55, keep=2), best_matches(blobs, limits, likeness=0.7, keep=1)]
+    pairs, warps = (torch.cat(values) for values in zip(*matches))
+    agreement = torch.empty(len(pairs))
+    for start in range(0, len(pairs), BLOCK):
+        block = slice(start, start + BLOCK)
+        grey = thumbnails[pairs[block]].float()  # (B, 2, SIDE, SIDE)
+        rough, _ = _align(F.avg_pool2d(grey, 2), warps[block], steps=6)  # at half size first, which reaches further
+        warps[block], agreement[block] = _align(grey, rough, steps=3)
+    passed = ((agreement > MIN_CORRELATION) & (overlap(warps) > MIN_OVERLAP)).nonzero()[:, 0].tolist()
+    # In order of pairs, so that a file is read again soon; the best warp of a pair comes last, and stays.
+    ranked = sorted((*pairs[index].tolist(), float(agreement[index]), index) for index in passed)
+    return {(i, j): warps[index] for i, j, _, index in ranked}
+
+
+def _align(pairs: Tensor, warps: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """Better warps (B, 3, 3) for pairs of grey pictures (B, 2, S, S), and their detail's correlation (B,) under them."""
+    first, second = detail(pairs).unbind(1)
+    warps = refine(first, second, warps, steps)
+    return warps, correlation(first, *warped(second, warps))
+
+
+def _read_large(path: Path) -> Tensor:
+    """(2, LARGE, LARGE): luma, which turning a photo grey keeps, and the brightest channel, which a new hue keeps."""
+    image, _ = read_reduced(path, LARGE)
+    # Specks go before shrinking, which would smear them. In a very large picture, shrinking alone averages them away.
+    image = despeckle(resize(image, *(min(side, 4 * LARGE) for side in image.shape[1:])))
+    red, green, blue = resize(image, LARGE, LARGE).float()
+    return torch.stack([0.299 * red + 0.587 * green + 0.114 * blue, red.maximum(green).maximum(blue)])
+
+
+def _same_photo(first: Tensor, second: Tensor, warp: Tensor, namesakes: bool) -> bool:
+    """Step 4, for two results of `_read_large`. Namesakes may differ in spots, as after a cutout."""
+    warps, rough = _align(F.avg_pool2d(torch.stack([first[0], second[0]])[None], 2), warp[None], steps=8)
+    if rough < MIN_CORRELATION:
+        return False
+    for mine, theirs, inside in zip(first, *warped(second, warps.expand(2, 3, 3))):
+        agreement, worst_spot = compare(mine, theirs, inside)
+        if agreement > MIN_CORRELATION and (worst_spot < MAX_WORST_SPOT or namesakes):
+            return True
+    return False
+
+
+def _namesakes(first: Path, second: Path) -> bool:
+    """Whether Roboflow named both NAME.rf.HASH. It is a hint and no proof, since cameras use their names again."""
+    names = [re.match(r"(.+)\.rf\.", path.name) for path in (first, second)]
+    return bool(names[0] and names[1] and names[0][1] == names[1][1])
