@@ -51,10 +51,13 @@ def measure(pred: Tensor, target: Tensor) -> Pair:
 def ciou_loss(pred: Tensor, target: Tensor, reduction: Reduction = "none") -> Tensor:
     """Complete IoU (Zheng et al. 2020), YOLOv8's own: overlap, centre distance and the angle of the diagonal."""
     p = measure(pred, target)
-    angle, angle_gt = torch.atan(p.w / p.h.clamp(min=TINY)), torch.atan(p.w_gt / p.h_gt.clamp(min=TINY))
-    v = 4 / math.pi**2 * (angle_gt - angle) ** 2
+    v = 4 / math.pi**2 * (angle(p.w_gt, p.h_gt) - angle(p.w, p.h)) ** 2
     a = (v / (1 - p.iou + v).clamp(min=TINY)).detach()  # a weight, not something to optimise
     return reduce(1 - p.iou + p.rho2 / p.diagonal2 + a * v, reduction)
+
+
+def angle(w: Tensor, h: Tensor) -> Tensor:
+    return torch.atan(w.clamp(min=TINY) / h.clamp(min=TINY))  # w too, or a point's slope would be 1 / TINY
 
 
 def eiou_loss(pred: Tensor, target: Tensor, reduction: Reduction = "none") -> Tensor:
