@@ -9,6 +9,7 @@ from torch import Tensor
 
 from yolo_lite.workflow.common.arrays import ImageLike, as_image
 from yolo_lite.workflow.common.hardware import choose_device
+from yolo_lite.workflow.common.runtime import OnnxModel, is_onnx
 from yolo_lite.workflow.common.weights import ModelCard
 
 from .networks import channels_last, load_network
@@ -33,6 +34,9 @@ class Classifier:
     @classmethod
     def load(cls, weights: str | Path, device: str | None = None) -> "Classifier":
         """From a .safetensors file, or from an exported .onnx, which runs on the CPU."""
+        if is_onnx(weights):
+            exported = OnnxModel(weights, "classifier")
+            return cls(lambda images: exported(images)[0], exported.card, torch.device("cpu"))
         network, card = load_network(weights)
         where = choose_device(device)
         return cls(channels_last(network, where), card, where)

@@ -7,11 +7,9 @@ from typing import Any, Literal
 import torch
 from tqdm import tqdm
 
-from yolo_lite.workflow.common.store import threaded
-
 from .classifier import Classifier
 from .photos import find_photos
-from .pixels import read_frames
+from .pixels import stream_frames
 from .scores import describe, make_report
 from .splits import evaluation_split
 
@@ -41,6 +39,5 @@ def evaluate(weights: Path, data: Path, split: str, device: str | None = None) -
         raise ValueError(f"{data}: the model does not have the classes {unknown}; it has {classifier.classes}")
 
     shown = tqdm(chosen, "scoring", unit="image", leave=False, disable=None)
-    frames = (one for several in threaded(lambda photo: read_frames(photo, classifier.size), shown) for one in several)
-    predicted = [int(scores.argmax()) for scores in classifier.scores(frames)]
+    predicted = [int(scores.argmax()) for scores in classifier.scores(stream_frames(shown, classifier.size))]
     return make_report(torch.tensor([position[name] for name in names]), torch.tensor(predicted), classifier.classes)

@@ -1,6 +1,7 @@
 """From a photo to a network's input. Training, evaluation and prediction all go this way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -39,12 +40,15 @@ def to_input(frames: Tensor, size: int) -> Tensor:
 def load_frames(photos: Sequence[Photo], size: int, folder: Path) -> tuple[Tensor, Tensor]:
     """Every example of the photos as uint8 frames (N, F, F, 3), kept on disk in `folder`, and their labels (N,)."""
     labels = torch.tensor([label for photo in photos for label in photo.labels])
-    frames = (one for several in threaded(lambda photo: read_frames(photo, size), photos) for one in several)
-    return store_images(frames, len(labels), (frame_side(size), frame_side(size)), folder), labels
+    return store_images(stream_frames(photos, size), len(labels), (frame_side(size),) * 2, folder), labels
+
+
+def stream_frames(photos: Iterable[Photo], size: int) -> Iterator[Tensor]:
+    """A uint8 frame (3, F, F) for each label of each photo, decoded on several threads."""
+    return chain.from_iterable(threaded(lambda photo: read_frames(photo, size), photos))
 
 
 def read_frames(photo: Photo, size: int) -> list[Tensor]:
-    """A uint8 frame (3, F, F) for each of a photo's labels."""
     image = read_image(photo.path)
     return [frame(part, size) for part in ([image] if photo.boxes is None else crop_boxes(image, photo.boxes))]
 

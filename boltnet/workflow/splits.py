@@ -8,6 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from yolo_lite.workflow.common.copies import match_copies
+from yolo_lite.workflow.data.splits import has_own_validation
+
 from .photos import Photo, Photos
 
 log = logging.getLogger(__name__)
@@ -16,32 +19,26 @@ HELD_OUT = 0.15  # of each class, for each split that has to be made
 RECORD = "split.json"  # in the run's folder
 
 
-def group_copies(paths: list[Path]) -> list[int]:
-    return [hash(path.read_bytes()) for path in paths]
-
-
 def make_splits(photos: Photos, seed: int) -> tuple[Photos, dict[str, Any]]:
     """All three splits, and a record of the photos that were moved or left out to get them."""
     if "train" not in photos.splits:
         raise ValueError(f"{photos.root}: it has no labelled training images")
-    paths = list(dict.fromkeys(photo.path for split in photos.splits.values() for photo in split))
-    group = dict(zip(paths, group_copies(paths)))
-    groups = {name: {group[photo.path] for photo in split} for name, split in photos.splits.items()}
-    given = [name for name in ("val", "test") if name in groups]
-    for name in [name for name in given if groups[name] >= groups["train"]]:
-        log.warning("The %s split is the training set itself, so a new one is made", name)
-        given.remove(name)
+    paths = {name: [photo.path for photo in split] for name, split in photos.splits.items()}
+    given = own_splits(paths)
+    missing = [name for name in ("test", "val") if name not in given]
+    held_out = [path for name in given for path in paths[name]]
+    # Copies within the training set matter only if it has to be divided.
+    original = match_copies([held_out, *([[path] for path in paths["train"]] if missing else [paths["train"]])])
 
-    taken = set().union(*(groups[name] for name in given))
-    left_out = [photo for photo in photos.splits["train"] if group[photo.path] in taken]
+    taken = {original[path] for path in held_out}
+    left_out = [photo for photo in photos.splits["train"] if original[photo.path] in taken]
     if left_out:
         log.warning("Left out of training, as copies of validation or test photos: %d (see %s)", len(left_out), RECORD)
     together = defaultdict(list)
     for photo in photos.splits["train"]:
-        if group[photo.path] not in taken:
-            together[group[photo.path]].append(photo)
+        if original[photo.path] not in taken:
+            together[original[photo.path]].append(photo)
 
-    missing = [name for name in ("test", "val") if name not in given]
     splits = divide(list(together.values()), missing, seed, photos) | {name: photos.splits[name] for name in given}
     if not all(splits.values()):
         raise ValueError(f"{photos.root}: too few distinct photos to fill a training, a validation and a test split")
@@ -55,6 +52,17 @@ def make_splits(photos: Photos, seed: int) -> tuple[Photos, dict[str, Any]]:
         "copies_left_out": [photos.name(photo) for photo in left_out],
     }
     return replace(photos, splits=splits), record
+
+
+def own_splits(paths: dict[str, list[Path]]) -> list[str]:
+    """Which of "test" and "val" the dataset has, not counting one that is another split under a second name."""
+    own = ["train"]
+    for name in [name for name in ("test", "val") if name in paths]:
+        if same := [other for other in own if not has_own_validation({"train": paths[other], "val": paths[name]})]:
+            log.warning("The %s split repeats the %s split, so a new one takes its place", name, same[0])
+        else:
+            own.append(name)
+    return own[1:]
 
 
 def divide(groups: list[list[Photo]], held_out: list[str], seed: int, photos: Photos) -> dict[str, list[Photo]]:
