@@ -1,0 +1,139 @@
+"""mAP against pycocotools, and precision, recall and the confusion matrix against counts made by hand."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from pytest import approx
+from torch.testing import assert_close
+
+from tests.maths.inputs import random_boxes, reseed, seeds
+from yolo_lite.metrics import score_detections
+
+A, B, C, D = ((20 * i, 0, 20 * i + 10, 10) for i in range(4))  # four boxes that do not touch
+
+
+def image(*rows):
+    """From rows of (box, label) or (box, label, score)."""
+    return {
+        "boxes": torch.tensor([row[0] for row in rows], dtype=torch.float32).reshape(-1, 4),
+        "labels": torch.tensor([row[1] for row in rows], dtype=torch.int64),
+        "scores": torch.tensor([row[-1] for row in rows], dtype=torch.float32),
+    }
+
+
+def as_coco(images, classes):
+    annotations = []
+    for index, fields in enumerate(images):
+        for (x1, y1, x2, y2), label, score in zip(*(fields[key].tolist() for key in ("boxes", "labels", "scores"))):
+            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "iscrowd": 0}
+            names = {"id": len(annotations) + 1, "image_id": index, "category_id": label}
+            annotations.append({**shape, **names, "score": score})
+    coco = COCO()
+    coco.dataset["images"] = [{"id": index} for index in range(len(images))]
+    coco.dataset["categories"] = [{"id": label} for label in range(classes)]
+    coco.dataset["annotations"] = annotations
+    coco.createIndex()
+    return coco
+
+
+def check_against_pycocotools(detections, truths, classes=3):
+    judge = COCOeval(as_coco(truths, classes), as_coco(detections, classes), "bbox")
+    judge.params.areaRng, judge.params.maxDets = judge.params.areaRng[:1], [100]  # objects of all sizes
+    judge.evaluate()
+    judge.accumulate()
+    curves = torch.from_numpy(judge.eval["precision"][..., 0, 0]).permute(2, 0, 1)  # (C, 10, 101), -1 if absent
+    scores = score_detections(detections, truths, classes)
+    assert_close(scores.curves.nan_to_num(-1), curves, rtol=0, atol=1e-6)
+    present = curves[curves[:, 0, 0] >= 0]
+    assert scores.map50_95 == approx(present.mean().item(), abs=1e-6)
+    assert scores.map50 == approx(present[:, 0].mean().item(), abs=1e-6)
+    return scores
+
+
+def noisy_image(objects, guesses, coarse):
+    """(detections, truth). Coarse boxes and scores are whole numbers and tenths, so overlaps and scores tie."""
+    boxes, labels = random_boxes(objects + 2, 12, 12), torch.randint(3, (objects + 2,))  # the last two are not there
+    seen = torch.randint(objects + 2, (guesses,))
+    guessed = boxes[seen] + torch.rand(guesses, 4) * torch.tensor([-1, -1, 1, 1])
+    said, scores = torch.where(torch.rand(guesses) < 0.8, labels[seen], 0), torch.rand(guesses)
+    if coarse:
+        boxes, guessed, scores = boxes.round(), guessed.round(), scores.round(decimals=1)
+    truth = image(*zip(boxes[:objects].tolist(), labels.tolist()))
+    return image(*zip(guessed.tolist(), said.tolist(), scores.tolist())), truth
+
+
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 20)), max_size=4), st.booleans(), seeds)
+def test_map_equals_pycocotools(counts, coarse, seed):
+    reseed(seed)
+    check_against_pycocotools(*zip(*(noisy_image(*count, coarse) for count in [*counts, (3, 8)])))
+
+
+@pytest.mark.parametrize("objects", [10, 20, 100])
+def test_a_recall_exactly_on_one_of_the_101_points_counts_as_in_pycocotools(objects):
+    found = [image((A, 0, 1 - i / objects), (B, 0, 1 - i / objects)) for i in range(objects)]
+    check_against_pycocotools(found, objects * [image((A, 0))])
+
+
+@pytest.mark.parametrize("percent", range(50, 100, 5))
+def test_an_iou_exactly_on_a_threshold_counts_as_in_pycocotools(percent):
+    scores = check_against_pycocotools([image(((0, 0, percent, 1), 0, 0.9))], [image(((0, 0, 100, 1), 0))])
+    assert scores.map50 == 1
+
+
+def test_of_two_boxes_that_overlap_a_detection_equally_it_takes_the_one_that_pycocotools_does():
+    left, middle, right = (0, 0, 10, 10), (2, 0, 12, 10), (4, 0, 14, 10)
+    found = [image((middle, 0, 0.9), (left, 0, 0.8))]
+    assert check_against_pycocotools(found, [image((left, 0), (right, 0))]).map50 == 1
+    assert check_against_pycocotools(found, [image((right, 0), (left, 0))]).map50 < 1
+
+
+@pytest.mark.parametrize(("false_alarms", "ap"), [(99, 0.01), (100, 0)])
+def test_only_a_classs_100_surest_detections_in_an_image_count(false_alarms, ap):
+    found = image((A, 0, 0.5), (C, 1, 0.4), *false_alarms * [(B, 0, 0.9)])
+    scores = check_against_pycocotools([found], [image((A, 0), (C, 1))])
+    assert scores.class_ap[:2, 0].tolist() == approx([ap, 1])
+
+
+def test_empty_images_count_and_a_class_without_objects_does_not():
+    found = [image((A, 0, 0.8), (B, 2, 0.9)), image(), image((A, 0, 0.9)), image()]
+    scores = check_against_pycocotools(found, [image((A, 0)), image((A, 1)), image(), image()])
+    assert (scores.map50, scores.precision, scores.recall) == approx((0.25, 0.25, 0.5))
+    assert scores.class_ap[2].isnan().all()
+
+
+@pytest.mark.parametrize("images", [[], [image()]])
+def test_nothing_to_find_scores_zero(images):
+    scores = score_detections(images, images, num_classes=2)
+    assert (scores.map50, scores.map50_95, scores.precision, scores.recall) == (0, 0, 0, 0)
+
+
+def test_precision_recall_and_confusion_count_the_same_sure_detections():
+    truth = image((A, 0), (B, 0), (C, 0), (D, 1))
+    right, repeated, confused, unsure = [(A, 0, 0.9), (D, 1, 0.5)], (A, 0, 0.8), (B, 1, 0.7), (C, 0, 0.4)
+    scores = score_detections([image(unsure, repeated, confused, *right)], [truth], num_classes=2, confidence=0.5)
+    assert scores.confusion.tolist() == [[1, 1, 1], [0, 1, 0], [1, 0, 0]]
+    assert scores.class_precision.tolist() == approx([1 / 2, 1 / 2])  # Eq. 10
+    assert scores.class_recall.tolist() == approx([1 / 3, 1])  # Eq. 11
+    assert (scores.precision, scores.recall, scores.confidence) == approx((1 / 2, 2 / 3, 0.5))
+
+
+def test_a_surer_detection_of_the_wrong_class_does_not_take_the_box():
+    scores = score_detections([image((A, 1, 0.9), (A, 0, 0.6))], [image((A, 0))], num_classes=2)
+    assert scores.confusion.tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
+
+
+@given(st.integers(0, 8), st.integers(0, 20), seeds)
+def test_every_object_and_every_sure_detection_is_in_the_confusion_matrix_once(objects, guesses, seed):
+    reseed(seed)
+    found, truth = noisy_image(objects, guesses, coarse=True)
+    confusion = score_detections([found], [truth], num_classes=3).confusion
+    assert torch.equal(confusion.sum(dim=1)[:3], truth["labels"].bincount(minlength=3))
+    assert torch.equal(confusion.sum(dim=0)[:3], found["labels"][found["scores"] >= 0.25].bincount(minlength=3))
+
+
+def test_every_image_needs_both_detections_and_truth():
+    with pytest.raises(ValueError, match="shorter"):
+        score_detections([image(), image()], [image()], num_classes=1)
