@@ -35,7 +35,7 @@ def export_onnx(
 ) -> None:
     """Write `model`, which maps one batch like `example` to the tensors named `outputs`, with a free batch size.
 
-    With `calibration`, batches of typical inputs, the file computes in int8. With `stride`, a (B, C, H, W) input's
+    With `calibration`, batches of typical inputs, the file computes in int8. With `stride`, a (B, H, W, C) input's
     height and width are free too, in multiples of it.
     """
     check_target(out)
@@ -43,7 +43,7 @@ def export_onnx(
     require("onnxscript", "export")
     free: dict = {0: torch.export.Dim("batch")}
     if stride:
-        free |= {2: stride * torch.export.Dim("rows"), 3: stride * torch.export.Dim("columns")}
+        free |= {1: stride * torch.export.Dim("rows"), 2: stride * torch.export.Dim("columns")}
     example = torch.cat([example[:1]] * 2)  # tracing would take a size of 1 for a constant
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about torch's own internals
@@ -64,7 +64,7 @@ def export_onnx(
     if calibration is not None:
         from .quantisation import quantise
 
-        exported = quantise(exported, (batch.contiguous().numpy() for batch in calibration))
+        quantise(exported, (batch.contiguous().numpy() for batch in calibration))
     onnx.helper.set_model_props(exported, card.metadata())
     out.parent.mkdir(parents=True, exist_ok=True)
     write_whole(out, exported.SerializeToString())

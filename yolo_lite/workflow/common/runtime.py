@@ -1,6 +1,7 @@
 """Running an exported model on the CPU."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,16 +21,22 @@ class OnnxModel:
     def __init__(self, path: str | Path, kind: Kind) -> None:
         if not Path(path).is_file():
             raise FileNotFoundError(f"there is no file {path}")
-        onnxruntime = import_onnxruntime()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 4  # errors arrive as exceptions
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # frees the cores between batches
+        import_onnxruntime()  # outside the try: a missing package is not a bad file
         try:
-            self.session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+            self.session = open_session(str(path))
         except Exception as error:  # its many kinds share no other base
             raise ValueError(f"{path} is truncated or not an ONNX model: {str(error).splitlines()[0]}") from None
         self.card = ModelCard.read(self.session.get_modelmeta().custom_metadata_map, Path(path), kind)
 
     def __call__(self, batch: Tensor) -> list[Tensor]:
         return [torch.from_numpy(output) for output in self.session.run(None, {INPUT: batch.contiguous().numpy()})]
+
+
+def open_session(model: str | bytes) -> Any:
+    """ONNX Runtime's CPU session for a file's name or content, with as many threads as PyTorch uses."""
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # errors arrive as exceptions
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # frees the cores between batches
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -1,62 +1,107 @@
 """`Detector`: images in, boxes out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from yolo_lite.models import build_model
 from yolo_lite.workflow.common.arrays import ImageLike
-from yolo_lite.workflow.common.hardware import choose_device, fast_dtype
+from yolo_lite.workflow.common.hardware import choose_device
+from yolo_lite.workflow.common.runtime import OnnxModel, is_onnx
 from yolo_lite.workflow.common.weights import ModelCard, fill, load_weights
 from yolo_lite.yolov8 import YOLO
 
-from .fitting import Fitted, fit, input_shape, stack
-from .networks import Deployed
+from .fitting import Fitted, fit_each, input_shape, stack
+from .networks import fastest
 from .suppression import suppress
 
 CONF = 0.25
 MAX_CANDIDATES = 30_000  # (cell, class) pairs of an image that enter suppression; an object fires about ten cells
 MAX_DETECTIONS = 3_000
-BATCH_PIXELS = {"cpu": 4 * 416**2, "gpu": 64 * 416**2}  # more would fall out of a CPU's cache
+CPU_PIXELS, GPU_PIXELS = 4 * 416**2, 64 * 416**2  # in a batch; more would fall out of a CPU's cache
 
 Detections = dict[str, Tensor]
 
 
 class Detector:
-    def __init__(self, model: YOLO, card: ModelCard, device: str | torch.device | None = None) -> None:
+    """A trained model, ready to predict.
+
+        found = Detector.load("best.safetensors")(["photo.jpg"])[0]
+
+    `found` is {"boxes": (n, 4) corners in the upright original's pixels, "scores": (n,), "labels": (n,) indices into
+    `classes`}: CPU tensors, surest first. `dtype` is the precision of the convolutions, by default the device's
+    fastest. `model` is copied, so training it further changes nothing here.
+    """
+
+    def __init__(
+        self,
+        model: YOLO | OnnxModel,
+        card: ModelCard,
+        device: str | torch.device | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         self.card, self.classes, self.size = card, card.classes, card.size
-        self.device = choose_device(None if device is None else str(device))
-        self.network = Deployed(model, fast_dtype(self.device)).to(self.device, memory_format=torch.channels_last)
-        self.batch = max(1, BATCH_PIXELS["cpu" if self.device.type == "cpu" else "gpu"] // self.size**2)
+        self.network: Callable[[Tensor], Sequence[Tensor]]
+        if isinstance(model, OnnxModel):
+            self.device, self.network = torch.device("cpu"), model
+            if str(device or "cpu") != "cpu" or dtype:
+                raise ValueError("an .onnx file runs on the CPU as it was exported; choose no device or precision")
+        else:
+            self.device = choose_device(None if device is None else str(device))
+            self.network = fastest(model, self.device, dtype)
+        self.batch = max(1, (CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS) // self.size**2)
 
     @classmethod
-    def load(cls, weights: str | Path, device: str | torch.device | None = None) -> "Detector":
-        tensors, card = load_weights(weights, "detector")
-        model = build_model(card.model, len(card.classes))
-        fill(model, tensors, weights)
-        return cls(model, card, device)
+    def load(
+        cls, weights: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
+    ) -> "Detector":
+        """From a .safetensors file, or an exported .onnx."""
+        if is_onnx(weights):
+            exported = OnnxModel(weights, "detector")
+            return cls(exported, exported.card, device, dtype)
+        return cls(*load_model(weights), device, dtype)
 
     def __call__(self, images: Iterable[ImageLike], conf: float = CONF) -> list[Detections]:
-        return list(self.detect((fit(image, self.size) for image in images), conf))
+        """Each image's detections with a score of at least `conf`. See `as_image` for what an image can be."""
+        if isinstance(images, str | Path | Image.Image) or getattr(images, "ndim", 4) != 4:
+            raise ValueError("a Detector takes a list of images; for one image, call detector([image])[0]")
+        return list(self.detect(fit_each(images, self.size), conf))
 
     def detect(self, fitted: Iterable[Fitted], conf: float = CONF) -> Iterator[Detections]:
+        """The same for images that are fitted already, as a stream that holds one batch at a time."""
+        check_conf(conf)
         stream = iter(fitted)
         while chunk := list(islice(stream, self.batch)):
-            alike = defaultdict(list)
+            alike = defaultdict(list)  # only images of one padded shape run together
             for index, item in enumerate(chunk):
                 alike[input_shape(item.image)].append(index)
             found = {}
             for indices in alike.values():
-                with torch.inference_mode():
+                with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
                     outputs = self.network(stack([chunk[index].image for index in indices]).to(self.device))
                 for index, boxes, scores in zip(indices, *(output.cpu().numpy() for output in outputs)):
                     found[index] = select(boxes, scores, chunk[index], conf)
             yield from (found[index] for index in range(len(chunk)))
+
+
+def load_model(weights: str | Path) -> tuple[YOLO, ModelCard]:
+    """The unfolded model in a .safetensors file, on the CPU and in eval mode."""
+    tensors, card = load_weights(weights, "detector")
+    with torch.random.fork_rng(devices=[]):  # its first, random weights must not move the caller's random numbers
+        model = build_model(card.model, len(card.classes))
+    fill(model, tensors, weights)
+    return model.eval(), card
+
+
+def check_conf(conf: float) -> None:
+    if not 0 <= conf <= 1:
+        raise ValueError(f"the confidence threshold is a score from 0 to 1, not {conf:g}")
 
 
 def select(boxes: np.ndarray, scores: np.ndarray, fitted: Fitted, conf: float) -> Detections:

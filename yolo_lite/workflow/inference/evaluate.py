@@ -13,7 +13,7 @@ from yolo_lite.workflow.data.dataset import Dataset
 from yolo_lite.workflow.data.splits import evaluation_split
 
 from .detector import CONF, Detector
-from .fitting import fit
+from .fitting import fit_each
 
 EVAL_CONF = 0.001
 COLUMNS = {"precision": "precision", "recall": "recall", "map50": "mAP@50", "map50_95": "mAP@50-95"}
@@ -46,7 +46,7 @@ def evaluate(detector: Detector, dataset: Dataset, progress: bool = False) -> Sc
     """Scores by the detector's classes, to which the dataset's are matched by name."""
     samples = dataset.with_classes(detector.classes).samples
     shown = tqdm(samples, "scoring", unit="image", leave=False, disable=None if progress else True)
-    detections = detector.detect((fit(sample.path, detector.size) for sample in shown), EVAL_CONF)
+    detections = detector.detect(fit_each((sample.path for sample in shown), detector.size), EVAL_CONF)
     truths = ({"boxes": sample.boxes, "labels": sample.labels} for sample in samples)
     return score_detections(detections, truths, len(detector.classes), CONF)
 

@@ -1,6 +1,7 @@
 """From an image to the network's input: shrunk or enlarged to the model's size, then padded right and below."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor
 
 from yolo_lite.workflow.common.arrays import ImageLike, as_image
-from yolo_lite.workflow.common.images import fit_shape, resize
+from yolo_lite.workflow.common.images import fit_shape, read_image, resize
+from yolo_lite.workflow.common.sources import map_ahead
 
 PAD = 114  # the grey of the padding, as in training
 STRIDE = 32  # of the coarsest level: an input's sides are multiples of it
@@ -26,6 +28,12 @@ def fit(source: ImageLike, size: int) -> Fitted:
     return Fitted(resize(image, *fit_shape(height, width, size)), (height, width))
 
 
+def fit_each(sources: Iterable[ImageLike], size: int) -> Iterator[Fitted]:
+    """`fit` for a stream. The next files are decoded on other threads meanwhile."""
+    decoded = map_ahead(lambda source: read_image(source) if isinstance(source, str | Path) else source, sources)
+    return (fit(image, size) for image in decoded)
+
+
 def input_shape(image: Tensor) -> tuple[int, int]:
     """The (height, width) that a (3, h, w) image is padded to. It is the image's own, whatever shares its batch."""
     _, height, width = image.shape
@@ -33,8 +41,8 @@ def input_shape(image: Tensor) -> tuple[int, int]:
 
 
 def stack(images: Sequence[Tensor]) -> Tensor:
-    """uint8 (3, h, w) images of one `input_shape` -> uint8 (B, 3, H, W), a view of (B, H, W, 3) memory."""
+    """uint8 (3, h, w) images of one `input_shape` -> uint8 (B, H, W, 3)."""
     batch = np.full((len(images), *input_shape(images[0]), 3), PAD, dtype=np.uint8)
     for canvas, image in zip(batch, images):
         canvas[: image.shape[1], : image.shape[2]] = image.numpy().transpose(1, 2, 0)
-    return torch.from_numpy(batch).permute(0, 3, 1, 2)
+    return torch.from_numpy(batch)

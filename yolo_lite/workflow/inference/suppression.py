@@ -12,15 +12,11 @@ IOU = 0.7
 def suppress(boxes: np.ndarray, labels: np.ndarray, iou: float = IOU) -> np.ndarray:
     """Which boxes stay, when each that stays removes the later ones of its class that it overlaps by more than `iou`.
 
-    (n, 4) corners, surest first, and (n,) labels -> (n,) bool.
+    (n, 4) corners, none negative and the surest first, and (n,) labels -> (n,) bool.
     """
-    x1, y1, x2, y2 = np.ascontiguousarray(boxes.T)
-    # An IoU above t needs the other box to start within the first 1 - t of this one's width.
-    a, b = neighbours(x1, x1 + (1 - iou) * (x2 - x1), labels)
-    height = np.minimum(y2[a], y2[b]) - np.maximum(y1[a], y1[b])
-    shared = (np.minimum(x2[a], x2[b]) - x1[b]).clip(min=0) * height.clip(min=0)
-    area = (x2 - x1) * (y2 - y1)
-    clash = shared > iou * (area[a] + area[b] - shared)
+    a, b = neighbours(boxes, labels, iou)
+    corners = np.ascontiguousarray(boxes.T)
+    clash = overlap(corners.take(a, axis=1), corners.take(b, axis=1)) > iou
     a, b = a[clash], b[clash]
     surer, weaker = np.minimum(a, b), np.maximum(a, b)
 
@@ -34,14 +30,24 @@ def suppress(boxes: np.ndarray, labels: np.ndarray, iou: float = IOU) -> np.ndar
     return stays
 
 
-def neighbours(starts: np.ndarray, reaches: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair (a, b) of one label with starts[a] <= starts[b] <= reaches[a], once: two index arrays."""
-    if len(starts) == 0:
-        return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64)
-    lane = labels * (float(reaches.max() - starts.min()) + 1)  # float64: lays the classes end to end along one axis
-    order = np.argsort(starts + lane)
-    after = np.arange(1, len(order) + 1)
-    counts = np.searchsorted((starts + lane)[order], (reaches + lane)[order], side="right") - after
+def overlap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The IoU of pairs of boxes: corners (4, n) and (4, n) -> (n,)."""
+    sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    shared, area_a, area_b = (width * height for width, height in (sides, a[2:] - a[:2], b[2:] - b[:2]))
+    return shared / np.maximum(area_a + area_b - shared, 1e-12)  # two boxes without area share nothing
+
+
+def neighbours(boxes: np.ndarray, labels: np.ndarray, iou: float) -> tuple[np.ndarray, np.ndarray]:
+    """Two index arrays, with each pair of one class whose IoU could be above `iou`, once.
+
+    Sorted along one axis, the later box of such a pair starts within the first 1 - iou of the earlier one's length.
+    """
+    ends = boxes[:, 2:].max(axis=0, initial=0)
+    axis = ends.argmax()  # the picture's longer one, along which fewer boxes are close
+    starts = boxes[:, axis] + labels * (float(ends[axis]) + 1)  # in float64, with the classes laid end to end
+    reaches = starts + (1 - iou) * (boxes[:, axis + 2] - boxes[:, axis])
+    order, after = np.argsort(starts), np.arange(1, len(boxes) + 1)
+    counts = np.searchsorted(starts[order], reaches[order], side="right") - after
     # The box at place i pairs with the counts[i] boxes from place i + 1 on.
     places = np.arange(counts.sum()) + np.repeat(after - (counts.cumsum() - counts), counts)
     return np.repeat(order, counts), order[places]
