@@ -79,10 +79,14 @@ class DetectionLoss(nn.Module):
 
 def distribution_focal_loss(logits: Tensor, distances: Tensor) -> Tensor:
     """DFL (Li et al. 2020): cross-entropy against the two bins around each distance. (..., BINS), (...) -> (...)."""
+    return -(two_hot(distances) * logits.log_softmax(dim=-1)).sum(dim=-1)
+
+
+def two_hot(distances: Tensor) -> Tensor:
+    """Distances in strides as distributions, (...) -> (..., BINS): 3.25 is 0.75 of bin 3 and 0.25 of bin 4."""
     distances = distances.clamp(0, BINS - 1.01)  # so that there is a bin above
-    bins = torch.arange(BINS, dtype=logits.dtype, device=logits.device)
-    wanted = (1 - (bins - distances[..., None]).abs()).clamp(min=0)  # 3.25 is 0.75 of bin 3 and 0.25 of bin 4
-    return -(wanted * logits.log_softmax(dim=-1)).sum(dim=-1)
+    bins = torch.arange(BINS, dtype=distances.dtype, device=distances.device)
+    return (1 - (bins - distances[..., None]).abs()).clamp(min=0)
 
 
 def mean_total(weight: Tensor) -> Tensor:

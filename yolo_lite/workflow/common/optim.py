@@ -9,6 +9,12 @@ from torch import Tensor, nn
 
 from .hardware import fast_dtype
 
+# Two minimax steps take every singular value from 0.025 up to within 0.5 of 1. The customary five cost more than
+# twice as much and train no better here.
+NEWTON_SCHULZ = [(7.402, -20.241, 14.261), (3.029, -2.190, 0.448)]
+RMS = 0.18  # of an update before the learning rate, about that of AdamW's
+TINY = 1e-12  # a gradient may be 0
+
 
 class Muon(torch.optim.Optimizer):
     """Muon (Jordan et al. 2024): Nesterov momentum, with each layer's update made orthogonal.
@@ -26,56 +32,69 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight]["velocity"] = torch.zeros_like(weight)
+            gradients, velocities = [w.grad for w in weights], [self.state[w]["velocity"] for w in weights]
+            torch._foreach_lerp_(velocities, gradients, 1 - group["momentum"])
+            torch._foreach_lerp_(gradients, velocities, group["momentum"])  # Nesterov's look ahead, in place
+
             by_shape = defaultdict(list)
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    by_shape[weight.shape].append(weight)
-            for weights in by_shape.values():
-                self.step_alike(weights, group["lr"], group["momentum"], group["weight_decay"])
+            for gradient in gradients:
+                by_shape[gradient.shape].append(gradient.movedim(1, -1))  # (C_out, k, k, C_in), as it lies in memory
+            for alike in by_shape.values():
+                stacked = torch.stack(alike)
+                update = orthogonalise(stacked.flatten(2))  # (n, rows, columns)
+                norm = torch.linalg.vector_norm(update, dim=(1, 2), keepdim=True).clamp(min=TINY)
+                stacked.flatten(2).copy_(update).mul_(group["lr"] * RMS * update[0].numel() ** 0.5 / norm)
+                torch._foreach_copy_(alike, stacked.unbind())  # the gradients now hold the updates
 
-    def step_alike(self, weights: list[Tensor], lr: float | Tensor, momentum: float, weight_decay: float) -> None:
-        # Channels last: the order of the columns does not matter, and this is how the kernels lie in memory.
-        gradient = torch.stack([w.grad.movedim(1, -1) for w in weights if w.grad is not None])  # (n, C_out, k, k, C_in)
-        state = self.state[weights[0]]
-        if not state:
-            state["velocity"] = torch.zeros_like(gradient)
-        velocity = state["velocity"].lerp_(gradient, 1 - momentum)
-        update = orthogonalise(gradient.lerp_(velocity, momentum).flatten(2))  # (n, rows, columns)
-        size = 0.2 * max(update.shape[1:]) ** 0.5  # gives a root mean square of 0.2
-        gradient.flatten(2).copy_(update).mul_(lr * size)  # reuses the memory
-        torch._foreach_mul_(weights, 1 - lr * weight_decay)
-        torch._foreach_sub_(weights, gradient.movedim(-1, 2).unbind())
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(weights, gradients)
 
 
-def orthogonalise(matrices: Tensor, steps: int = 5) -> Tensor:
-    """U S V' -> about U V' for each of (n, rows, columns), by Newton-Schulz steps that drive S towards 1."""
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """U S V' -> roughly U V' for each of (n, rows, columns), by Newton-Schulz steps S <- a S + b S^3 + c S^5."""
     if matrices.shape[1] > matrices.shape[2]:  # work with the smaller of the two Gram matrices
-        return orthogonalise(matrices.mT, steps).mT
-    norm = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-12)  # a gradient may be 0
-    x = (matrices / norm).to(fast_dtype(matrices.device))  # now S <= 1
-    for _ in range(steps):  # S <- 3.4445 S - 4.7750 S^3 + 2.0315 S^5
+        return orthogonalise(matrices.mT).mT
+    norm = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=TINY)
+    x = matrices.to(fast_dtype(matrices.device), copy=True).div_(norm)  # now S <= 1
+    for a, b, c in NEWTON_SCHULZ:
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
 
 
 def make_optimisers(
-    model: nn.Module, outputs: Iterable[nn.Module], muon: bool, lr: float, momentum: float, weight_decay: float
+    model: nn.Module,
+    outputs: Iterable[nn.Module],
+    muon: bool,
+    lr: float,
+    momentum: float,
+    weight_decay: float,
+    bias_boost: float = 1.0,
 ) -> list[torch.optim.Optimizer]:
-    """Muon for hidden matrices and AdamW for the rest, or AdamW for all. Biases and norms never decay.
+    """Muon for hidden matrices and AdamW for the rest, or AdamW for all.
 
-    `outputs` are the layers that give logits, whose rows should not be forced apart. Learning rates are tensors on
-    the model's device, which a CUDA graph can read: change them with `set_lr`.
+    `outputs` are the layers that give logits, whose rows should not be forced apart. Biases and norms never decay,
+    and learn `bias_boost` times as fast. Learning rates are tensors on the model's device, which a CUDA graph can
+    read: change them with `set_lr`.
     """
     trained = [p for p in model.parameters() if p.requires_grad]
     in_outputs = {p for layer in outputs for p in layer.parameters()}
     hidden = [p for p in trained if muon and p.ndim > 1 and p not in in_outputs]
     in_hidden = set(hidden)
+    rate = torch.tensor(lr, device=trained[0].device)
     groups = [
         {"params": [p for p in trained if p.ndim > 1 and p not in in_hidden], "weight_decay": weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+        {
+            "params": [p for p in trained if p.ndim <= 1],
+            "weight_decay": 0,
+            "lr": rate * bias_boost,
+            "boost": bias_boost,
+        },
     ]
-    rate = torch.tensor(lr, device=trained[0].device)
     adamw = torch.optim.AdamW(groups, rate, betas=(momentum, 0.999), fused=True, capturable=rate.is_cuda)
     return [adamw, Muon(hidden, rate.clone(), momentum, weight_decay)] if muon else [adamw]
 
@@ -83,7 +102,7 @@ def make_optimisers(
 def set_lr(optimisers: Iterable[torch.optim.Optimizer], lr: float) -> None:
     for optimiser in optimisers:
         for group in optimiser.param_groups:
-            group["lr"].fill_(lr)
+            group["lr"].fill_(lr * group.get("boost", 1))
 
 
 def restore(optimiser: torch.optim.Optimizer, saved: dict) -> None:

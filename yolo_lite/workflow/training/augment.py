@@ -1,7 +1,7 @@
 """Mosaic, geometry and colour for a whole batch at once, on the training device, with fixed shapes.
 
-Each training image is a window onto a canvas of 2 x 2 stored images. One affine map places the window, so that
-zoom, shift, turn and flip cost a single resampling, and one 3 x 3 matrix changes its colours.
+Each training image is a window onto a canvas of n x n stored images: n is 2 for a mosaic, and otherwise 1. One affine
+map places the window, so zoom, shift, turn and flip cost a single resampling. One 3 x 3 matrix changes its colours.
 """
 
 import math
@@ -23,56 +23,54 @@ MIN_VISIBLE = 0.2  # a box is dropped when less than this share of it is in the 
 class Batch(NamedTuple):
     """B training images before augmentation."""
 
-    tiles: Tensor  # uint8 (B, 4, H, W, 3): top left, top right, bottom left, bottom right
-    mosaic: Tensor  # (B,) false if only the first tile holds an image
+    tiles: Tensor  # uint8 (B, n, n, H, W, 3), by row and column of the canvas
     dice: Tensor  # (B, DICE), uniform in -1..1
-    targets: Targets  # in their tile's pixels, with `images` counting the 4 B tiles
+    targets: Targets  # in their tile's pixels, with `images` counting the B n n tiles
 
 
 def augment(batch: Batch, shape: tuple[int, int], config: TrainConfig) -> tuple[Tensor, Targets]:
     """Images (B, 3, h, w) in 0..1 with (h, w) = `shape`, channels last, and their targets in those pixels."""
-    _, _, height, width, _ = batch.tiles.shape
     window = place_window(batch, config)
     images = recolour(resample(batch.tiles, window, shape), batch.dice[:, 5:], config)
-    return images, move_boxes(batch.targets, window, (height, width), shape)
+    return images, move_boxes(batch, window, shape)
 
 
 def place_window(batch: Batch, config: TrainConfig) -> Tensor:
     """Affine maps (B, 2, 3) from the window to the canvas, with x and y running from -1 to 1 across either."""
-    _, _, height, width, _ = batch.tiles.shape
+    _, n, _, height, width, _ = batch.tiles.shape
     x, y, zoom, turn, flip = batch.dice[:, :5].unbind(dim=1)
-    # A mosaic looks at the point where its tiles meet, give or take half a tile. Otherwise, at the first tile.
-    centre_x, centre_y = (torch.where(batch.mosaic, d / 2, d * config.shift - 0.5) for d in (x, y))
-    scale = 0.5 / (1 + config.zoom * zoom)  # a tile is half of the canvas
+    reach = 2 * config.shift if n == 1 else 0.5  # a mosaic looks at where its tiles meet, give or take half a tile
+    scale = 1 / n / (1 + config.zoom * zoom)
     angle = math.radians(config.rotation) * turn
     cos, sin = scale * angle.cos(), scale * angle.sin()
     mirror = torch.where((flip + 1) / 2 < config.flip, -1, 1)
-    top = torch.stack([mirror * cos, -sin * height / width, centre_x], dim=1)  # a turn must not shear a rectangle
-    bottom = torch.stack([mirror * sin * width / height, cos, centre_y], dim=1)
+    top = torch.stack([mirror * cos, -sin * height / width, reach * x], dim=1)  # a turn must not shear a rectangle
+    bottom = torch.stack([mirror * sin * width / height, cos, reach * y], dim=1)
     return torch.stack([top, bottom], dim=1)
 
 
 def resample(tiles: Tensor, window: Tensor, shape: tuple[int, int]) -> Tensor:
     """What the window shows, (B, 3, h, w) in 0..255, with PAD beyond the canvas."""
-    count, _, height, width, _ = tiles.shape
-    canvas = tiles.unflatten(1, (2, 2)).transpose(2, 3)  # (B, 2, H, 2, W, 3)
+    count, n, _, height, width, _ = tiles.shape
+    canvas = tiles.transpose(2, 3)  # (B, n, H, n, W, 3)
     canvas = canvas.to(torch.float32, memory_format=torch.contiguous_format).sub_(PAD)  # grid_sample pads with 0
-    canvas = canvas.view(count, 2 * height, 2 * width, 3).permute(0, 3, 1, 2)
-    ys, xs = ((torch.arange(n, device=tiles.device) + 0.5) * 2 / n - 1 for n in shape)  # pixel centres
+    canvas = canvas.view(count, n * height, n * width, 3).permute(0, 3, 1, 2)
+    ys, xs = ((torch.arange(side, device=tiles.device) + 0.5) * 2 / side - 1 for side in shape)  # pixel centres
     per_x, per_y, centre = window[:, None, None].unbind(dim=-1)  # each (B, 1, 1, 2)
     grid = (per_x * xs[:, None] + centre) + per_y * ys[:, None, None]  # (B, h, w, 2)
     return F.grid_sample(canvas, grid, align_corners=False).add_(PAD)
 
 
-def move_boxes(targets: Targets, window: Tensor, tile_shape: tuple[int, int], shape: tuple[int, int]) -> Targets:
+def move_boxes(batch: Batch, window: Tensor, shape: tuple[int, int]) -> Targets:
     """Boxes in their tiles' pixels -> the upright boxes around them in the window's pixels."""
-    images, tile = targets.images // 4, targets.images % 4
+    targets, (_, n, _, height, width, _) = batch.targets, batch.tiles.shape
+    images, row, column = targets.images // n**2, targets.images // n % n, targets.images % n
     x1, y1, x2, y2 = targets.boxes.unbind(dim=1)
     a, b, centre_x, c, d, centre_y = window[images].flatten(1).unbind(dim=1)  # each (T,)
 
     # A box's centre on the canvas, from the window's centre, and its half sides. Then through the inverse map.
-    x, half_w = (x1 + x2) / 2 / tile_shape[1] + tile % 2 - 1 - centre_x, (x2 - x1) / 2 / tile_shape[1]
-    y, half_h = (y1 + y2) / 2 / tile_shape[0] + tile // 2 - 1 - centre_y, (y2 - y1) / 2 / tile_shape[0]
+    x, half_w = ((x1 + x2) / width + 2 * column) / n - 1 - centre_x, (x2 - x1) / width / n
+    y, half_h = ((y1 + y2) / height + 2 * row) / n - 1 - centre_y, (y2 - y1) / height / n
     determinant = (a * d - b * c)[:, None]
     centre = torch.stack([d * x - b * y, a * y - c * x], dim=1) / determinant  # (T, 2)
     half = torch.stack([d.abs() * half_w + b.abs() * half_h, c.abs() * half_w + a.abs() * half_h], dim=1)

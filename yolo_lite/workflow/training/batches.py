@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,24 +18,20 @@ from .augment import DICE, Batch
 
 
 class Photos:
-    """A dataset's N images with their longer side at `size`, on the smallest rectangle (H, W) that holds them all.
-
-    Image N is blank and has no boxes. It fills the other three tiles when there is no mosaic.
-    """
+    """A dataset's N images with their longer side at `size`, on the smallest rectangle (H, W) that holds them all."""
 
     def __init__(self, dataset: Dataset, size: int, folder: Path) -> None:
         self.samples = samples = dataset.samples
         self.shapes = [fit_shape(*sample.shape, size) for sample in samples]
         height, width = (max(32 * math.ceil(max(sides) / 32), 64) for sides in zip(*self.shapes))
         images = threaded(lambda sample: fit(sample.path, size).image, samples)
-        blank = torch.zeros(3, 0, 0, dtype=torch.uint8)
-        self.pixels = store_images(chain(images, [blank]), len(samples) + 1, (height, width), folder, PAD)
+        self.pixels = store_images(images, len(samples), (height, width), folder, PAD)
 
         # All boxes in one list, in stored pixels: image i has rows starts[i] to starts[i + 1].
         scales = [torch.tensor([w / s.shape[1], h / s.shape[0]] * 2) for s, (h, w) in zip(samples, self.shapes)]
         self.boxes = torch.cat([*(s.boxes * scale for s, scale in zip(samples, scales)), torch.tensor([[0, 0, 1, 1]])])
         self.labels = torch.cat([*(s.labels for s in samples), torch.tensor([0])])  # the last row is for padding
-        self.starts = np.cumsum([0, *(len(s.labels) for s in samples), 0])
+        self.starts = np.cumsum([0, *(len(s.labels) for s in samples)])
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -56,14 +51,13 @@ class Photos:
             self.pixels = self.pixels.to(device)
 
     def plan(self, batch: int, mosaic: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """An epoch: the images of each step's tiles (steps, batch, 4), and their random numbers (steps, batch, DICE).
+        """An epoch: the images of each step's tiles (steps, batch, n, n), and random numbers (steps, batch, DICE).
 
-        Every image is a first tile once. The last batch is filled up from the start.
+        Every image comes once in each place of the canvas. The last batch is filled up from the start.
         """
-        steps = math.ceil(len(self) / batch)
-        tiles = np.stack([np.resize(rng.permutation(len(self)), (steps, batch)) for _ in range(4)], axis=-1)
-        if not mosaic:
-            tiles[..., 1:] = len(self)
+        steps, n = math.ceil(len(self) / batch), 2 if mosaic else 1
+        orders = [np.resize(rng.permutation(len(self)), steps * batch) for _ in range(n * n)]
+        tiles = np.stack(orders, axis=-1).reshape(steps, batch, n, n)
         return tiles, rng.uniform(-1, 1, (steps, batch, DICE)).astype(np.float32)
 
     def batch(self, tiles: np.ndarray, dice: np.ndarray, device: torch.device) -> Batch:
@@ -76,7 +70,7 @@ class Photos:
 
         pixels = self.pixels.index_select(0, upload(images, self.pixels.device)).unflatten(0, tiles.shape)
         targets = Targets(*(upload(x, device) for x in (self.boxes[rows], self.labels[rows], owners, rows >= 0)))
-        return Batch(upload(pixels, device), upload(tiles[:, 1] < len(self), device), upload(dice, device), targets)
+        return Batch(upload(pixels, device), upload(dice, device), targets)
 
 
 def padded_count(boxes: int) -> int:

@@ -30,6 +30,8 @@ class TrainConfig:
     """Decides the first weights, the order and augmentation of images, and any split that has to be made."""
     device: str | None = None
     """cpu, cuda or cuda:N. By default the GPU if there is one."""
+    compile: bool = False
+    """Put the forward pass through torch.compile. That takes minutes, so it pays only in long runs."""
     validations: int = 10
     """How often to score on the validation split, evenly over the run and ending with its last epoch."""
 
@@ -37,22 +39,26 @@ class TrainConfig:
     """muon is Muon on the hidden convolutions and AdamW on the rest."""
     lr: float = 5e-3
     """The highest learning rate."""
+    bias_boost: float = 4.0
+    """Biases and norms learn this many times as fast."""
     momentum: float = 0.9
     """Muon's momentum and AdamW's first beta."""
     weight_decay: float = 0.05
     """Decoupled, and not on biases or norms."""
     warmup_epochs: float = 1.0
     """The learning rate rises for this long, but at most a quarter of the run."""
-    schedule: Literal["linear", "cosine"] = "linear"
-    """How the learning rate then falls to zero."""
-    ema: float = 0.05
+    schedule: Literal["trapezoid", "cosine"] = "trapezoid"
+    """How it goes on to zero. trapezoid holds it for 40% of the way, and then falls in a straight line."""
+    box_start: Literal["data", "uniform"] = "data"
+    """Predicted boxes start at the dataset's sizes, or as in YOLOv8 at 15 strides wide."""
+    ema: float = 0.03
     """The saved weights average about this share of the steps so far."""
 
-    mosaic: float = 0.8
+    mosaic: float = 0.5
     """The share of the run, from its start, in which an image is a mosaic of four."""
-    small_start: float = 0.0
+    small_start: float = 0.4
     """The share of the run, from its start, that trains at two thirds of the size."""
-    zoom: float = 0.5
+    zoom: float = 0.15
     """Images are scaled by up to this share either way."""
     shift: float = 0.1
     """Images are moved by up to this share of their size."""
@@ -62,7 +68,7 @@ class TrainConfig:
     """The chance of a left-right flip. Use 0 if a mirror image belongs to another class."""
     hue: float = 5.0
     """Hues are turned by up to this many degrees either way."""
-    saturation: float = 0.5
+    saturation: float = 0.6
     """Saturation changes by up to this share."""
     exposure: float = 0.3
     """Brightness changes by up to this share."""
@@ -105,7 +111,7 @@ RANGES = [
     ("ema mosaic small_start shift flip saturation exposure noise", 0, 1),
     ("momentum zoom", 0, 0.99),
     ("rotation hue", 0, 180),
-    ("lr weight_decay warmup_epochs cwd_weight l2_weight soft_weight", 0, math.inf),
+    ("lr bias_boost weight_decay warmup_epochs cwd_weight l2_weight soft_weight", 0, math.inf),
     ("tau", 0.01, 100),
 ]
 
@@ -116,11 +122,15 @@ RECIPES = {
         epochs=200,
         optimiser="adamw",
         lr=1e-4,
+        bias_boost=1,
         momentum=0.937,
         weight_decay=5e-4,
         warmup_epochs=3,
         schedule="cosine",
+        box_start="uniform",
+        mosaic=1,
         small_start=0,
+        zoom=0.5,
         rotation=10,
         noise=0.03,
     ),

@@ -11,7 +11,7 @@ Step = Callable[[Batch, tuple[int, int]], Tensor]
 
 
 class GraphedStep:
-    """Behaves as `step`, whose result lasts until the next call. There is a graph for each image size and box count.
+    """Behaves as `step`, whose result lasts until the next call. There is a graph for each set of shapes.
 
     The first batch of a kind runs as usual, so that kernels are chosen and optimiser state is made outside any graph.
     The second is captured, and its tensors become the graph's inputs.
@@ -25,7 +25,7 @@ class GraphedStep:
         self.graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
 
     def __call__(self, batch: Batch, shape: tuple[int, int]) -> Tensor:
-        kind = (*shape, len(batch.targets.boxes))
+        kind = (*shape, *batch.tiles.shape, len(batch.targets.boxes))
         if kind not in self.seen:
             self.seen.add(kind)
             self.stream.wait_stream(torch.cuda.current_stream())
@@ -46,4 +46,4 @@ class GraphedStep:
 
 
 def tensors(batch: Batch) -> list[Tensor]:
-    return [batch.tiles, batch.mosaic, batch.dice, *batch.targets]
+    return [batch.tiles, batch.dice, *batch.targets]

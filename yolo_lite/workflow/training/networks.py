@@ -4,12 +4,14 @@ import logging
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from distill import Distiller
 from yolo_lite.blocks import fuse
+from yolo_lite.criterion import two_hot
 from yolo_lite.models import build_model
 from yolo_lite.workflow.common.weights import fill, load_weights
-from yolo_lite.yolov8 import YOLO
+from yolo_lite.yolov8 import YOLO, Head
 
 from .config import TrainConfig
 
@@ -19,9 +21,11 @@ FEATURE_TAPS = ("backbone.stage3", "backbone.stage4", "backbone.stage5")  # laye
 LOGIT_TAPS = ("head.classes.0", "head.classes.1", "head.classes.2")
 
 
-def make_network(classes: list[str], config: TrainConfig) -> tuple[YOLO, YOLO | Distiller]:
+def make_network(classes: list[str], boxes: Tensor, config: TrainConfig) -> tuple[YOLO, YOLO | Distiller]:
     """The model to keep, and what the step calls: the model itself or a `Distiller` around it."""
     model = build_model(config.model, len(classes))
+    if config.box_start == "data":
+        start_at_sizes(model.head, boxes)
     if config.init:
         loaded = take_weights(model, classes, config.init)
         log.info("From %s: %s", config.init, loaded)
@@ -32,6 +36,18 @@ def make_network(classes: list[str], config: TrainConfig) -> tuple[YOLO, YOLO | 
     features = FEATURE_TAPS if "cwd" in config.method else ()
     logits = LOGIT_TAPS if config.method == "cwd+" else ()
     return model, Distiller(model, teacher, torch.zeros(1, 3, 64, 64), features, logits, config.tau)
+
+
+@torch.no_grad()
+def start_at_sizes(head: Head, boxes: Tensor) -> None:
+    """Set the box biases so that a side starts out distributed like the half sides of `boxes`, (n, 4) in pixels.
+
+    Equal biases predict 120 pixels and more. That barely overlaps a small object, which then has almost no weight.
+    """
+    half_sides = (boxes[:, 2:] - boxes[:, :2]).flatten() / 2
+    for level, stride in enumerate(head.strides):
+        shares = two_hot(half_sides / stride).sum(dim=0) / max(len(half_sides), 1)  # (BINS,)
+        head.get_parameter(f"boxes.{level}.2.bias").copy_((shares + 0.02).log().repeat(4))  # no bin is ruled out
 
 
 def require_family(name: str) -> None:

@@ -29,14 +29,17 @@ class Trainer:
         photos.move_if_it_fits(ranks.device)
 
         torch.manual_seed(config.seed)
-        model, network = make_network(classes, config)
+        model, network = make_network(classes, photos.boxes[:-1], config)
         self.objective = Objective(network, config)
         self.objective.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.ema = EMA(model, config.ema)
         outputs = [layer for layer in model.head.modules() if isinstance(layer, nn.Conv2d) and layer.bias is not None]
+        muon = config.optimiser == "muon"
         self.optimisers = make_optimisers(
-            self.objective, outputs, config.optimiser == "muon", config.lr, config.momentum, config.weight_decay
+            self.objective, outputs, muon, config.lr, config.momentum, config.weight_decay, config.bias_boost
         )
+        if config.compile:
+            self.objective.compile(dynamic=False)
         self.step: Step = partial(training_step, ranks.share(self.objective), self.optimisers, config.batch)
         if ranks.device.type == "cuda" and ranks.count == 1:
             self.step = GraphedStep(self.step)
@@ -73,7 +76,9 @@ class Trainer:
         if step < warmup:
             return self.config.lr * (step + 1) / warmup
         done = (step - warmup) / (total - warmup)
-        return self.config.lr * (1 - done if self.config.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2)
+        if self.config.schedule == "cosine":
+            return self.config.lr * (1 + math.cos(math.pi * done)) / 2
+        return self.config.lr * min(1, (1 - done) / 0.6)
 
     def state_dict(self) -> dict[str, Any]:
         """All that changes in training: the model, the adapters, WIoU's mean, the average and the optimisers."""
