@@ -53,7 +53,8 @@ def refine(first: Tensor, second: Tensor, warps: Tensor, steps: int) -> Tensor:
 
 def correlation(first: Tensor, second: Tensor, inside: Tensor) -> Tensor:
     """Of two `detail` maps (..., S, S), over the pixels `inside` -> (...)."""
-    return F.cosine_similarity((first * inside).flatten(-2), (second * inside).flatten(-2), dim=-1)
+    # eps: a blank picture's detail is rounding error, and must not correlate with another's.
+    return F.cosine_similarity((first * inside).flatten(-2), (second * inside).flatten(-2), dim=-1, eps=1.0)
 
 
 def overlap(warps: Tensor) -> Tensor:

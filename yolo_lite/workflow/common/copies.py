@@ -7,8 +7,8 @@ Each step is dearer than the one before and sees fewer pairs:
 3. The thumbnails are aligned. Their detail must correlate, and one must lie nearly within the other.
 4. The files are read again, larger. No spot may show something in one picture that is not in the other.
 
-So photos that merely look alike stay apart: another clip on the same track fails step 3, and the next photo of a
-fixed camera fails step 4.
+So photos that merely look alike stay apart: another clip on the same track fails step 3, and a second shot of one
+clip, or a fixed camera's next object, fails step 4.
 """
 
 import hashlib
@@ -29,8 +29,10 @@ from yolo_lite.workflow.common.landmarks import BLOCK, SIDE, best_matches, find_
 
 LARGE = 160  # the side that step 4 compares at
 MIN_OVERLAP = 0.85  # tiles cut from one large picture may share less than this, and count as different photos
-MIN_CORRELATION = 0.5
 MAX_WORST_SPOT = 0.5
+MIN_CORRELATION = 0.5  # low, since noise and compression can drown a faint texture
+# With its centre moved, a picture is either a crop or a second shot of the same thing. Only a crop agrees this well.
+MIN_CROP_CORRELATION = {SIDE // 2: 0.6, SIDE: 0.7, LARGE: 0.93}  # by the side compared at
 
 
 def match_copies(parts: Sequence[Sequence[Path]]) -> dict[Path, Path]:
@@ -89,20 +91,28 @@ def _candidates(thumbnails: Tensor, limits: Tensor) -> dict[tuple[int, int], Ten
     # A blob's rings are small and all hold a blob, so they are more alike by chance.
     matches = [best_matches(centres, limits, likeness=0.55, keep=2), best_matches(blobs, limits, likeness=0.7, keep=1)]
     pairs, warps = (torch.cat(values) for values in zip(*matches))
-    agreement = torch.empty(len(pairs))
-    for start in range(0, len(pairs), BLOCK):
-        block = slice(start, start + BLOCK)
-        grey = thumbnails[pairs[block]].float()  # (B, 2, SIDE, SIDE)
-        rough, _ = _align(F.avg_pool2d(grey, 2), warps[block], steps=6)  # at half size first, which reaches further
-        warps[block], agreement[block] = _align(grey, rough, steps=3)
-    passed = ((agreement > MIN_CORRELATION) & (overlap(warps) > MIN_OVERLAP)).nonzero()[:, 0].tolist()
+    # At half size first, which reaches further and is cheap enough to weed out most pairs.
+    for shrink, steps in ((2, 7), (1, 3)):
+        agreement = torch.empty(len(pairs))
+        for start in range(0, len(pairs), BLOCK):
+            block = slice(start, start + BLOCK)
+            grey = F.avg_pool2d(thumbnails[pairs[block]].float(), shrink)  # (B, 2, S, S)
+            warps[block], agreement[block] = _align(grey, warps[block], steps)
+        passed = (agreement > _needed(warps, SIDE // shrink)) & (overlap(warps) > MIN_OVERLAP)
+        pairs, warps, agreement = pairs[passed], warps[passed], agreement[passed]
     # In order of pairs, so that a file is read again soon; the best warp of a pair comes last, and stays.
-    ranked = sorted((*pairs[index].tolist(), float(agreement[index]), index) for index in passed)
-    return {(i, j): warps[index] for i, j, _, index in ranked}
+    ranked = sorted(zip(pairs.tolist(), agreement.tolist(), range(len(pairs))))
+    return {(i, j): warps[index] for (i, j), _, index in ranked}
+
+
+def _needed(warps: Tensor, side: int) -> Tensor:
+    """The correlation (B,) that makes a copy of pictures of this side under warps (B, 3, 3)."""
+    moved = warps[:, :2, 2].norm(dim=1) > 0.02  # 1% of the side
+    return torch.where(moved, MIN_CROP_CORRELATION[side], MIN_CORRELATION)
 
 
 def _align(pairs: Tensor, warps: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-    """Better warps (B, 3, 3) for pairs of grey pictures (B, 2, S, S), and their detail's correlation (B,) under them."""
+    """Better warps (B, 3, 3) for pairs of grey pictures (B, 2, S, S), and their detail's correlation (B,)."""
     first, second = detail(pairs).unbind(1)
     warps = refine(first, second, warps, steps)
     return warps, correlation(first, *warped(second, warps))
@@ -120,11 +130,12 @@ def _read_large(path: Path) -> Tensor:
 def _same_photo(first: Tensor, second: Tensor, warp: Tensor, namesakes: bool) -> bool:
     """Step 4, for two results of `_read_large`. Namesakes may differ in spots, as after a cutout."""
     warps, rough = _align(F.avg_pool2d(torch.stack([first[0], second[0]])[None], 2), warp[None], steps=8)
-    if rough < MIN_CORRELATION:
+    needed = MIN_CORRELATION if namesakes else _needed(warps, LARGE)
+    if rough < 0.85 * needed:  # too far off to be worth the dearest part
         return False
     for mine, theirs, inside in zip(first, *warped(second, warps.expand(2, 3, 3))):
         agreement, worst_spot = compare(mine, theirs, inside)
-        if agreement > MIN_CORRELATION and (worst_spot < MAX_WORST_SPOT or namesakes):
+        if agreement > needed and (worst_spot < MAX_WORST_SPOT or namesakes):
             return True
     return False
 

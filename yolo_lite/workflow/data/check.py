@@ -16,6 +16,7 @@ from yolo_lite.workflow.common.images import fit_shape, read_reduced, resize
 from yolo_lite.workflow.data.dataset import Dataset, Sample, read_split
 from yolo_lite.workflow.data.labels import Source
 from yolo_lite.workflow.data.layout import find_source
+from yolo_lite.workflow.data.paths import short_name
 from yolo_lite.workflow.data.problems import Problems
 from yolo_lite.workflow.data.splits import has_own_validation
 
@@ -157,10 +158,7 @@ def _copies(splits: dict[str, Dataset]) -> str:
     lines.append(f"Photos in more than one split: {len(shared):,}")
     root = next(iter(splits.values())).root
     for group in shared:
-        names = [
-            f"{split} {image.relative_to(root) if image.is_relative_to(root) else image}" for split, image in group
-        ]
-        lines.append("  " + "  =  ".join(names))
+        lines.append("  " + "  =  ".join(f"{short_name(image, root)} ({split})" for split, image in group))
     if leaked := sum(split == "train" for group in shared for split, _ in group):
         lines.append(f"Training images among them, which would inflate the scores and `train` leaves out: {leaked:,}")
     return "\n".join(lines)

@@ -1,6 +1,8 @@
 """Reading a dataset's text, YAML, JSON and XML files, within limits on their size and nesting."""
 
+import io
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -15,10 +17,10 @@ MAX_JSON_BYTES = 2048 * MB  # four times COCO's training labels
 MAX_DEPTH = 32  # of YAML and XML
 
 
-def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> list[str]:
+def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> Iterator[str]:
     """The lines of a UTF-8 file, without the space around them."""
     try:
-        return [line.strip() for line in _read(path, limit).decode("utf-8-sig").splitlines()]
+        return map(str.strip, io.StringIO(_read(path, limit).decode("utf-8-sig"), newline=None))
     except UnicodeDecodeError:
         raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +16,7 @@ CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 def pair_label_files(root: Path, images: Iterable[Path], problems: Problems) -> dict[Path, list[Path]]:
     """Image -> its label files, a .txt before an .xml. Images that have none are left out."""
-    listing = cache(_listing)
+    listing, label_folders_in = cache(_listing), cache(_label_folders_in)
     by_folder = defaultdict(list)
     for image in dict.fromkeys(images):
         by_folder[image.parent].append(image)
@@ -24,7 +24,7 @@ def pair_label_files(root: Path, images: Iterable[Path], problems: Problems) -> 
     paired: dict[Path, list[Path]] = {}
     owners: dict[Path, Path] = {}
     for folder, members in by_folder.items():
-        listings = [listing(place) for place in _label_folders(folder, root)]
+        listings = [listing(place) for place in _label_folders(folder, root, label_folders_in)]
         for image in members:
             stems = [composed(image.stem), composed(image.name), composed(image.stem).lower()]
             for suffix in LABEL_SUFFIXES:
@@ -61,7 +61,7 @@ def read_class_list(root: Path, label_files: Iterable[Path]) -> tuple[Path, list
     return longest, lists[longest]
 
 
-def _label_folders(folder: Path, root: Path) -> list[Path]:
+def _label_folders(folder: Path, root: Path, label_folders_in: Callable[[Path], list[Path]]) -> list[Path]:
     """Where the labels of the images in `folder` may be, the likeliest first.
 
     For `images/train` that is `labels/train`, or plain `labels` if there is no such folder, and `images/train` itself.
@@ -70,12 +70,16 @@ def _label_folders(folder: Path, root: Path) -> list[Path]:
     for above in (folder, *folder.parents):
         between = folder.relative_to(above).parts
         beside_images = bool(between) and between[0].lower() in IMAGE_FOLDERS
-        if not (beside_images or above.is_relative_to(root)) or not os.access(above, os.R_OK):
-            continue
-        for name in sorted(name for name in os.listdir(above) if name.lower() in LABEL_FOLDERS):
-            mirror = above.joinpath(name, *(between[1:] if beside_images else between))
-            places.append(mirror if mirror.is_dir() else above / name)
-    return [place for place in (*places, folder) if place.is_dir()]
+        if beside_images or above.is_relative_to(root):
+            for labels in label_folders_in(above):
+                mirror = labels.joinpath(*(between[1:] if beside_images else between))
+                places.append(mirror if os.path.isdir(mirror) else labels)
+    return [place for place in (*places, folder) if os.path.isdir(place)]
+
+
+def _label_folders_in(folder: Path) -> list[Path]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []  # a list of images may name a folder that is not there
+    return [folder / name for name in sorted(names) if name.lower() in LABEL_FOLDERS]
 
 
 def _listing(folder: Path) -> dict[str, Path]:

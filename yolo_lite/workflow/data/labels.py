@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yolo_lite.workflow.common.images import exif_orientation
+from yolo_lite.workflow.data.paths import composed
 from yolo_lite.workflow.data.problems import Problems
 
 MAX_BOXES = 10_000  # in one image
@@ -56,10 +57,13 @@ def number(value: object) -> float:
 
 
 def class_name(value: object) -> str:
-    """A class name in one spelling: no space around it, and accents composed, however the system stored them."""
-    if not isinstance(value, str | int) or not str(value).strip():
+    """A class name in one spelling: single plain spaces, and accents composed however the system stored them."""
+    name = " ".join(str(value).split()) if isinstance(value, str | int) else ""
+    if not name:
         raise ValueError("a class has no name")
-    return unicodedata.normalize("NFC", str(value).strip())
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):  # a terminal would obey them
+        raise ValueError(f"the class name {name!r:.80} holds control characters")
+    return composed(name)
 
 
 def corner_box(name: str, x1: float, y1: float, x2: float, y2: float) -> Box:
@@ -70,7 +74,7 @@ def corner_box(name: str, x1: float, y1: float, x2: float, y2: float) -> Box:
 
 def limit_boxes(count: int, where: object) -> None:
     if count > MAX_BOXES:
-        raise ValueError(f"{where}: {count:,} boxes are over the limit of {MAX_BOXES:,} an image")
+        raise ValueError(f"{where}: it has more boxes than the limit of {MAX_BOXES:,} an image")
 
 
 def pixel_boxes(labels: Labels, image: Path, shape: tuple[int, int], problems: Problems) -> list[Box]:

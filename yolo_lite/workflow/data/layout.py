@@ -2,23 +2,24 @@
 
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from yolo_lite.workflow.common.images import is_image, list_files
 from yolo_lite.workflow.data.coco import CocoImage, read_coco
 from yolo_lite.workflow.data.data_yaml import YAML_SUFFIXES, DataYaml, distinct_classes, find_data_yaml, read_data_yaml
 from yolo_lite.workflow.data.documents import MAX_LIST_BYTES, read_lines
-from yolo_lite.workflow.data.label_files import pair_label_files, read_class_list
+from yolo_lite.workflow.data.label_files import LABEL_SUFFIXES, pair_label_files, read_class_list
 from yolo_lite.workflow.data.labels import MAX_CLASSES, Labels, Source
-from yolo_lite.workflow.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, SPLITS, ImageIndex, split_named, split_of
+from yolo_lite.workflow.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, SPLITS, ImageIndex, split_named, splits_named
 from yolo_lite.workflow.data.problems import Problems
 from yolo_lite.workflow.data.voc import read_voc
 from yolo_lite.workflow.data.yolo import read_yolo
 
 log = logging.getLogger(__name__)
 
-MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}  # VOC's pictures that are labels
+LEFT_OUT = "images in no split, left out"
+NO_PHOTOS = {"SegmentationClass", "SegmentationObject", "masks", "runs"}  # folders of masks, and of trainers' plots
 
 
 def find_source(path: str | Path, problems: Problems) -> Source:
@@ -39,19 +40,22 @@ def find_source(path: str | Path, problems: Problems) -> Source:
     else:
         splits = _find_splits(root, problems)
     images = [image for members in splits.values() for image in members]
-    if not images and not problems.errors:
+    if not images:
+        problems.settle()  # a split that is not where the data.yaml says is the likelier cause
         raise ValueError(f"{path}: no images found")
 
-    if paired := pair_label_files(root, images, problems):
-        source = _file_per_image(root, splits, paired, stated)
-    elif coco := _coco(root, stated, problems):
+    paired = pair_label_files(root, images, problems)
+    # A few stray text files do not make a YOLO dataset of a COCO one.
+    if 2 * len(paired) < len(set(images)) and (coco := _coco(root, stated, problems)):
         source = coco
+    elif paired:
+        source = _file_per_image(root, splits, paired, stated)
     else:
         problems.error(
             f"{path}: no labels found. Expected a YOLO .txt or VOC .xml for each image, beside it or in a `labels` "
             "or `Annotations` folder, or a COCO .json"
         )
-        source = Source(root, {}, [], lambda image, problems: None)
+        return Source(root, {}, [], lambda image, problems: None)
     if len(source.classes) > MAX_CLASSES:
         raise ValueError(f"{path}: {len(source.classes):,} classes are over the limit of {MAX_CLASSES:,}")
     ordered = {
@@ -64,12 +68,13 @@ def find_source(path: str | Path, problems: Problems) -> Source:
 
 def _folder_of(splits: dict[str, list[Path]], yaml_folder: Path, given: Path) -> Path:
     """The folder of a dataset with a `data.yaml`, which may lie elsewhere, among a user's own files."""
-    images = splits.get("train") or [image for members in splits.values() for image in members]
-    if not images:
-        return yaml_folder
-    folder = Path(os.path.commonpath({os.path.dirname(image) for image in images}))
+    # Where most of the images are. What all of them have in common may be as much as the whole disk.
+    folders = Counter(image.parent for members in splits.values() for image in members if os.path.isfile(image))
+    folder = max(folders, key=folders.__getitem__, default=yaml_folder)
     if folder.is_relative_to(given):
         return given
+    near = [above for above in (folder, *folder.parents)[:3] if not yaml_folder.is_relative_to(above)]
+    folder = next((above for above in near if above.name.lower() in IMAGE_FOLDERS), folder)  # images/train/monday
     while folder != yaml_folder and (folder.name.lower() in IMAGE_FOLDERS or split_named(folder.name)):
         folder = folder.parent
     return folder
@@ -77,7 +82,7 @@ def _folder_of(splits: dict[str, list[Path]], yaml_folder: Path, given: Path) ->
 
 def _walk(root: Path) -> tuple[list[Path], list[Path]]:
     """The images under `root`, and the other files."""
-    files = [file for file in list_files(root) if MASK_FOLDERS.isdisjoint(file.parts)]
+    files = [file for file in list_files(root) if NO_PHOTOS.isdisjoint(file.parts[len(root.parts) : -1])]
     return [file for file in files if is_image(file)], [file for file in files if not is_image(file)]
 
 
@@ -92,17 +97,25 @@ def _find_splits(root: Path, problems: Problems) -> dict[str, list[Path]]:
                 found[split].append(index.find(line, file, split))
     listed = {image for members in found.values() for image in members}
     by_list = set(found)
+    # Where photos have `images` folders, pictures elsewhere with no labels beside them are previews and the like.
+    folders = {image.parent: index.folders(image) for image in images}
+    of_photos = {folder for folder, names in folders.items() if IMAGE_FOLDERS.intersection(map(str.lower, names))}
+    stems = {file.with_suffix("") for file in others if file.suffix.lower() in LABEL_SUFFIXES}
+    of_photos |= {image.parent for image in images if not of_photos or image.with_suffix("") in stems}
     for image in images:
-        if image not in listed:
-            named = split_of(index.folders(image))
-            found[None if named in by_list else named].append(image)
+        if image in listed:
+            continue
+        if image.parent in of_photos:
+            found[None if index.split(image) in by_list else index.split(image)].append(image)
+        else:
+            problems.warn(LEFT_OUT, image)
 
     unsplit = found.pop(None, [])
     if "train" not in found:
         found["train"] = unsplit
     else:
         for image in unsplit:
-            problems.warn("images in no split, left out", image)
+            problems.warn(LEFT_OUT, image)
     return {split: members for split, members in found.items() if split}
 
 
@@ -169,8 +182,10 @@ def _coco(root: Path, stated: DataYaml, problems: Problems) -> Source | None:
     splits: defaultdict[str, list[Path]] = defaultdict(list)
     entries: dict[Path, CocoImage] = {}
     classes: dict[str, None] = {}
-    for file in sorted(files, key=lambda file: split_of([*index.folders(file), file.stem]) != "train"):
-        split = split_of([*index.folders(file), file.stem])
+    names = {file: (*index.folders(file), file.stem) for file in files}
+    named = splits_named(names.values())
+    for file in sorted(files, key=lambda file: named[names[file]] != "train"):  # the classes take training's order
+        split = named[names[file]]
         document = None
         with problems.catching():
             document = read_coco(file, problems)
@@ -184,8 +199,8 @@ def _coco(root: Path, stated: DataYaml, problems: Problems) -> Source | None:
                 if first is not entry and set(first.labels(Problems()).boxes) != set(entry.labels(Problems()).boxes):
                     raise ValueError(f"{file}: it labels {image} a second time, and not as {first.file.name} does")
                 if split or first is entry:  # a file for the whole set may lie beside those of its splits
-                    splits[split or split_of(index.folders(image)) or ""].append(image)
-    if not classes and not problems.errors:
+                    splits[split or index.split(image) or ""].append(image)
+    if not entries:
         return None
 
     in_a_split = {image for split in SPLITS for image in splits[split]}

@@ -16,23 +16,30 @@ SPLIT_WORDS = {
 }
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
 LABEL_FOLDERS = {"labels", "label", "annotations", "annotation", "xmls", "xml"}
+_FILLERS = IMAGE_FOLDERS | LABEL_FOLDERS | {"obj", "data", "dataset", "set", "split", "instances", "coco"}
 
 
 @lru_cache(maxsize=1024)
-def split_named(name: str) -> str | None:
-    """The split that a name such as `valid`, `train2017` or `obj_Test_data` stands for."""
-    named = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS}
-    return named.pop() if len(named) == 1 else None
+def split_named(name: str, loosely: bool = False) -> str | None:
+    """The split that a name such as `valid`, `train2017` or `obj_Test_data` stands for; `loosely`, `clips_val` too."""
+    words = set(re.findall(r"[^\W\d_]+", name.lower()))
+    named = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return named.pop() if len(named) == 1 and (loosely or words <= _FILLERS.union(SPLIT_WORDS)) else None
 
 
-def split_of(folders: Sequence[str]) -> str | None:
-    """The split that nested folders put a file in.
+def splits_named(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str | None]:
+    """The split that each path's innermost telling name stands for, if any.
 
-    A plain `train` outranks a name such as `rail_test_v2`, which may be the whole dataset's or one recording's.
+    `clips_train` counts only beside another split's name, since on a railway `train_wheels` may be just a subject.
     """
-    plain = [SPLIT_WORDS[name.lower()] for name in folders if name.lower() in SPLIT_WORDS]
-    named = plain or [split for name in folders if (split := split_named(name))]
-    return named[-1] if named else None
+
+    def innermost(path: tuple[str, ...], loosely: bool) -> str | None:
+        return next(filter(None, (split_named(name, loosely) for name in reversed(path))), None)
+
+    strict = {path: innermost(path, loosely=False) for path in set(paths)}
+    loose = {path: split or innermost(path, loosely=True) for path, split in strict.items()}
+    found = set(loose.values()) - {None}
+    return loose if "train" in found and len(found) > 1 else strict
 
 
 def composed(name: str) -> str:
@@ -40,9 +47,14 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def short_name(file: Path, root: Path) -> str:
+    """A file's path from the dataset's folder, if it is in there."""
+    return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
+
+
 def path_parts(written: str) -> list[str]:
-    """The names in a path that was written on any system."""
-    return [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
+    """The names in a path that was written on any system. No real path is as long as the part that is looked at."""
+    return [part for part in re.split(r"[/\\]", written[-4096:]) if part not in ("", ".")]
 
 
 def locate(written: str, bases: Sequence[Path]) -> Path | None:
@@ -53,7 +65,7 @@ def locate(written: str, bases: Sequence[Path]) -> Path | None:
     """
     written = os.path.expanduser(written.replace("\\", "/"))
     parts = path_parts(written)
-    readings = [written.removeprefix("../"), written]
+    readings = [written[3:], written] if re.fullmatch(r"\.\./(train|valid|test)/images", written) else [written]
     for start in range(1, len(parts)):
         if len(parts) - start <= 2 and split_named(parts[start - 1]):
             break  # `images` is not `test/images`
@@ -65,8 +77,9 @@ def locate(written: str, bases: Sequence[Path]) -> Path | None:
 class ImageIndex:
     """A dataset's images by the ends of their paths, for label files that name an image but not its folder."""
 
-    def __init__(self, root: Path, images: Iterable[Path]) -> None:
+    def __init__(self, root: Path, images: Sequence[Path]) -> None:
         self.root = root
+        self.named = splits_named(map(self.folders, images))
         self.by_ending: defaultdict[tuple[str, ...], list[Path]] = defaultdict(list)
         for image in images:
             folders = [composed(name) for name in self.folders(image)]
@@ -77,6 +90,10 @@ class ImageIndex:
     def folders(self, file: Path) -> tuple[str, ...]:
         """The folders between the root and a file."""
         return file.parts[len(self.root.parts) : -1]
+
+    def split(self, image: Path) -> str | None:
+        """The split that an image's folders put it in."""
+        return self.named[self.folders(image)]
 
     def find(self, written: str, listed_in: Path, split: str | None) -> Path:
         """The image whose path ends most like `written`. Among several, the one in `split` or nearest to the list."""
@@ -90,7 +107,7 @@ class ImageIndex:
 
         def closeness(image: Path) -> tuple[int, bool, int]:
             shared = len(Path(os.path.commonpath([image, listed_in])).parts)
-            return shared, split_of(self.folders(image)) == split, -len(image.parts)
+            return shared, self.split(image) == split, -len(image.parts)
 
         best, second = sorted(found, key=closeness, reverse=True)[:2]
         if closeness(best) == closeness(second):

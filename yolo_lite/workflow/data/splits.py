@@ -5,6 +5,7 @@ import logging
 import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from yolo_lite.workflow.common.copies import match_copies
 from yolo_lite.workflow.data.dataset import Dataset, Sample, load_split
 from yolo_lite.workflow.data.labels import Source
 from yolo_lite.workflow.data.layout import find_source
-from yolo_lite.workflow.data.paths import SPLIT_WORDS
+from yolo_lite.workflow.data.paths import SPLIT_WORDS, short_name
 from yolo_lite.workflow.data.problems import Problems
 
 log = logging.getLogger(__name__)
@@ -53,15 +54,15 @@ def has_own_validation(splits: dict[str, list[Path]]) -> bool:
         return False
     # A sample is enough, and spares `eval` a pass over the training set. A missing file is reported elsewhere.
     train = splits["train"]
-    sample = [image for image in train[:: -(-len(train) // SAMPLED)] if image.is_file()]
-    val = [image for image in splits["val"] if image.is_file()]
+    sample = [image for image in train[:: -(-len(train) // SAMPLED)] if os.path.isfile(image)]
+    val = [image for image in splits["val"] if os.path.isfile(image)]
     return not sample or len(_copies_of(val, sample, match_copies([val, sample]))) < SAME_SET * len(sample)
 
 
 def _training_splits(source: Source, seed: int, problems: Problems) -> Splits:
     train = load_split(source, "train", problems)
     given = load_split(source, "val", problems).samples if "val" in source.splits else []
-    test = [image for image in source.splits.get("test", []) if image.is_file()]
+    test = [image for image in source.splits.get("test", []) if os.path.isfile(image)]
     made = not has_own_validation(source.splits)
 
     if made:
@@ -92,9 +93,7 @@ def _training_splits(source: Source, seed: int, problems: Problems) -> Splits:
         pool, given = _split_by_seed(pool, photo, seed, source.root)
         log.warning(f"{reason}, so seed {seed} sets aside {len(given):,} of {len(pool) + len(given):,} images as one.")
 
-    def name(image: Path) -> str:
-        return (image.relative_to(source.root) if image.is_relative_to(source.root) else image).as_posix()
-
+    name = partial(short_name, root=source.root)
     record = {
         "validation": f"made with seed {seed}" if made else "the dataset's own",
         "train": [name(image) for image in _paths(pool)],

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from yolo_lite.workflow.data.documents import read_lines
-from yolo_lite.workflow.data.labels import Box, Labels, corner_box, limit_boxes, number
+from yolo_lite.workflow.data.labels import MAX_BOXES, Box, Labels, corner_box, limit_boxes, number
 from yolo_lite.workflow.data.problems import Problems
 
 
@@ -14,7 +15,8 @@ def read_yolo(file: Path, classes: Sequence[str], problems: Problems, keypoints:
 
     With `keypoints`, whatever follows a row's box is passed over, since it would read as a polygon.
     """
-    rows = [(line, text) for line, text in enumerate(read_lines(file), 1) if text and not text.startswith("#")]
+    filled = ((line, text) for line, text in enumerate(read_lines(file), 1) if text and not text.startswith("#"))
+    rows = list(islice(filled, MAX_BOXES + 1))
     limit_boxes(len(rows), file)
     boxes = []
     for line, text in rows:
