@@ -52,7 +52,8 @@ def write_crops(root: Path) -> None:
     for split, count in SCENES.items():
         for index in range(count):
             scene, boxes, labels = draw_scene(rng, 320)
-            for place, (crop, label) in enumerate(zip(crop_boxes(read_image(scene), torch.tensor(boxes)), labels)):
+            loose = torch.tensor(boxes + rng.uniform(5, 25, boxes.shape) * [-1, -1, 1, 1])  # with some of the track
+            for place, (crop, label) in enumerate(zip(crop_boxes(read_image(scene), loose), labels)):
                 path = root / split / CLASSES[label] / f"{index:03}-{place}.jpg"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(crop.permute(1, 2, 0).numpy()).save(path, quality=90)

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from yolo_lite.workflow.common.copies import match_copies
-from yolo_lite.workflow.data.splits import has_own_validation
+from yolo_lite.workflow.data.splits import SAME_SET
 
 from .photos import Photo, Photos
 
 log = logging.getLogger(__name__)
 
 HELD_OUT = 0.15  # of each class, for each split that has to be made
+FEW_COPIES = 5  # this many images of one photo are taken as copies, however small their class
 RECORD = "split.json"  # in the run's folder
 
 
@@ -23,12 +24,12 @@ def make_splits(photos: Photos, seed: int) -> tuple[Photos, dict[str, Any]]:
     """All three splits, and a record of the photos that were moved or left out to get them."""
     if "train" not in photos.splits:
         raise ValueError(f"{photos.root}: it has no labelled training images")
-    paths = {name: [photo.path for photo in split] for name, split in photos.splits.items()}
-    given = own_splits(paths)
-    missing = [name for name in ("test", "val") if name not in given]
+    paths = {name: [photo.path for photo in photos.splits.get(name, [])] for name in ("test", "val", "train")}
+    original = find_copies(list(paths.values()), photos)
+    given = own_splits({name: {original[path] for path in split} for name, split in paths.items()})
     held_out = [path for name in given for path in paths[name]]
-    # Copies within the training set matter only if it has to be divided.
-    original = match_copies([held_out, *([[path] for path in paths["train"]] if missing else [paths["train"]])])
+    if missing := [name for name in ("test", "val") if name not in given]:  # now copies within training matter too
+        original = find_copies([held_out, *([path] for path in paths["train"])], photos)
 
     taken = {original[path] for path in held_out}
     left_out = [photo for photo in photos.splits["train"] if original[photo.path] in taken]
@@ -54,13 +55,32 @@ def make_splits(photos: Photos, seed: int) -> tuple[Photos, dict[str, Any]]:
     return replace(photos, splits=splits), record
 
 
-def own_splits(paths: dict[str, list[Path]]) -> list[str]:
+def find_copies(parts: list[list[Path]], photos: Photos) -> dict[Path, Path]:
+    """`match_copies`, except where one "photo" would make up most of a class.
+
+    Those are look-alikes, such as clean renderings of one part. Of them, only files with the same bytes are copies.
+    """
+    original = match_copies(parts)
+    labels = {photo.path: set(photo.labels) for split in photos.splits.values() for photo in split}
+    in_class = Counter(label for path in original for label in labels[path])
+    in_group = Counter((first, label) for path, first in original.items() for label in labels[path])
+    alike = {first for (first, label), count in in_group.items() if count > max(in_class[label] / 2, FEW_COPIES)}
+    for first in sorted(alike):
+        log.warning("Most of a class looks like %s, so those images count as copies only if their bytes match", first)
+    same_bytes: dict[bytes, Path] = {}
+    for path, first in original.items():
+        if first in alike:
+            original[path] = same_bytes.setdefault(hashlib.sha256(path.read_bytes()).digest(), path)
+    return original
+
+
+def own_splits(originals: dict[str, set[Path]]) -> list[str]:
     """Which of "test" and "val" the dataset has, not counting one that is another split under a second name."""
     own = ["train"]
-    for name in [name for name in ("test", "val") if name in paths]:
-        if same := [other for other in own if not has_own_validation({"train": paths[other], "val": paths[name]})]:
+    for name in ("test", "val"):
+        if same := [o for o in own if len(originals[o] & originals[name]) >= SAME_SET * len(originals[o])]:
             log.warning("The %s split repeats the %s split, so a new one takes its place", name, same[0])
-        else:
+        elif originals[name]:
             own.append(name)
     return own[1:]
 
