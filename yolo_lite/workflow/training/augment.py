@@ -28,11 +28,11 @@ class Batch(NamedTuple):
     targets: Targets  # in their tile's pixels, with `images` counting the B n n tiles
 
 
-def augment(batch: Batch, shape: tuple[int, int], config: TrainConfig) -> tuple[Tensor, Targets]:
-    """Images (B, 3, h, w) in 0..1 with (h, w) = `shape`, channels last, and their targets in those pixels."""
+def augment(batch: Batch, config: TrainConfig) -> tuple[Tensor, Targets]:
+    """Images (B, 3, H, W) in 0..1, channels last, and their targets."""
     window = place_window(batch, config)
-    images = recolour(resample(batch.tiles, window, shape), batch.dice[:, 5:], config)
-    return images, move_boxes(batch, window, shape)
+    images = recolour(resample(batch.tiles, window), batch.dice[:, 5:], config)
+    return images, move_boxes(batch, window)
 
 
 def place_window(batch: Batch, config: TrainConfig) -> Tensor:
@@ -49,19 +49,19 @@ def place_window(batch: Batch, config: TrainConfig) -> Tensor:
     return torch.stack([top, bottom], dim=1)
 
 
-def resample(tiles: Tensor, window: Tensor, shape: tuple[int, int]) -> Tensor:
-    """What the window shows, (B, 3, h, w) in 0..255, with PAD beyond the canvas."""
+def resample(tiles: Tensor, window: Tensor) -> Tensor:
+    """What the window shows, (B, 3, H, W) in 0..255, with PAD beyond the canvas."""
     count, n, _, height, width, _ = tiles.shape
     canvas = tiles.transpose(2, 3)  # (B, n, H, n, W, 3)
     canvas = canvas.to(torch.float32, memory_format=torch.contiguous_format).sub_(PAD)  # grid_sample pads with 0
     canvas = canvas.view(count, n * height, n * width, 3).permute(0, 3, 1, 2)
-    ys, xs = ((torch.arange(side, device=tiles.device) + 0.5) * 2 / side - 1 for side in shape)  # pixel centres
+    ys, xs = ((torch.arange(side, device=tiles.device) + 0.5) * 2 / side - 1 for side in (height, width))  # centres
     per_x, per_y, centre = window[:, None, None].unbind(dim=-1)  # each (B, 1, 1, 2)
-    grid = (per_x * xs[:, None] + centre) + per_y * ys[:, None, None]  # (B, h, w, 2)
+    grid = (per_x * xs[:, None] + centre) + per_y * ys[:, None, None]  # (B, H, W, 2)
     return F.grid_sample(canvas, grid, align_corners=False).add_(PAD)
 
 
-def move_boxes(batch: Batch, window: Tensor, shape: tuple[int, int]) -> Targets:
+def move_boxes(batch: Batch, window: Tensor) -> Targets:
     """Boxes in their tiles' pixels -> the upright boxes around them in the window's pixels."""
     targets, (_, n, _, height, width, _) = batch.targets, batch.tiles.shape
     images, row, column = targets.images // n**2, targets.images // n % n, targets.images % n
@@ -79,12 +79,12 @@ def move_boxes(batch: Batch, window: Tensor, shape: tuple[int, int]) -> Targets:
     low, high = (centre - half).clamp(-1, 1), (centre + half).clamp(-1, 1)
     valid = targets.valid & ((high - low).prod(dim=1) > MIN_VISIBLE * (2 * half).prod(dim=1))
     corners = torch.stack([low, high], dim=1).add(1).div(2)  # (T, 2, 2) in 0..1
-    boxes = torch.stack([corners[..., 0] * shape[1], corners[..., 1] * shape[0]], dim=-1).flatten(1)
+    boxes = torch.stack([corners[..., 0] * width, corners[..., 1] * height], dim=-1).flatten(1)
     return Targets(boxes, targets.labels, images, valid)
 
 
 def recolour(images: Tensor, dice: Tensor, config: TrainConfig) -> Tensor:
-    """(B, 3, h, w) in 0..255 -> the same in 0..1, channels last, with other hue, saturation, exposure and noise."""
+    """(B, 3, H, W) in 0..255 -> the same in 0..1, channels last, with other hue, saturation, exposure and noise."""
     hue, saturation, exposure, noise = dice[:, :, None, None].unbind(dim=1)  # each (B, 1, 1)
     # A colour is its grey plus the rest. Hue turns the rest about the grey axis, and saturation scales it.
     eye = torch.eye(3, device=images.device)
@@ -92,7 +92,7 @@ def recolour(images: Tensor, dice: Tensor, config: TrainConfig) -> Tensor:
     angle = math.radians(config.hue) * hue
     rest = (angle.cos() * (eye - grey) + angle.sin() * quarter_turn) * (1 + config.saturation * saturation)
     matrix = (grey + rest) * (1 + config.exposure * exposure) / 255  # (B, 3, 3)
-    pixels = images.flatten(2).mT @ matrix.mT  # (B, h * w, 3)
+    pixels = images.flatten(2).mT @ matrix.mT  # (B, H * W, 3)
     if config.noise:
         pixels += config.noise * noise.abs() * torch.randn_like(pixels)
     return pixels.clamp_(0, 1).unflatten(1, images.shape[2:]).permute(0, 3, 1, 2)

@@ -36,10 +36,6 @@ class Photos:
     def __len__(self) -> int:
         return len(self.samples)
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.pixels.shape[1], self.pixels.shape[2]
-
     def fitted(self) -> Iterator[Fitted]:
         """The images as prediction would read them."""
         for pixels, (height, width), sample in zip(self.pixels, self.shapes, self.samples):

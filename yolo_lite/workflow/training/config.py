@@ -56,8 +56,6 @@ class TrainConfig:
 
     mosaic: float = 0.5
     """The share of the run, from its start, in which an image is a mosaic of four."""
-    small_start: float = 0.4
-    """The share of the run, from its start, that trains at two thirds of the size."""
     zoom: float = 0.15
     """Images are scaled by up to this share either way."""
     shift: float = 0.1
@@ -108,7 +106,7 @@ RANGES = [
     ("size", 64, MAX_SIZE),
     ("epochs batch validations", 1, 100_000),
     ("seed", 0, 2**31 - 1),
-    ("ema mosaic small_start shift flip saturation exposure noise", 0, 1),
+    ("ema mosaic shift flip saturation exposure noise", 0, 1),
     ("momentum zoom", 0, 0.99),
     ("rotation hue", 0, 180),
     ("lr bias_boost weight_decay warmup_epochs cwd_weight l2_weight soft_weight", 0, math.inf),
@@ -129,7 +127,6 @@ RECIPES = {
         schedule="cosine",
         box_start="uniform",
         mosaic=1,
-        small_start=0,
         zoom=0.5,
         rotation=10,
         noise=0.03,

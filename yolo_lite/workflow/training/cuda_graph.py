@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .augment import Batch
 
-Step = Callable[[Batch, tuple[int, int]], Tensor]
+Step = Callable[[Batch], Tensor]
 
 
 class GraphedStep:
@@ -24,20 +24,20 @@ class GraphedStep:
         self.seen: set[tuple[int, ...]] = set()
         self.graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
 
-    def __call__(self, batch: Batch, shape: tuple[int, int]) -> Tensor:
-        kind = (*shape, *batch.tiles.shape, len(batch.targets.boxes))
+    def __call__(self, batch: Batch) -> Tensor:
+        kind = (*batch.tiles.shape, len(batch.targets.boxes))
         if kind not in self.seen:
             self.seen.add(kind)
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
-                terms = self.step(batch, shape)
+                terms = self.step(batch)
             torch.cuda.current_stream().wait_stream(self.stream)
             return terms
 
         if kind not in self.graphs:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, self.pool, self.stream):
-                self.graphs[kind] = graph, batch, self.step(batch, shape)
+                self.graphs[kind] = graph, batch, self.step(batch)
         graph, inputs, terms = self.graphs[kind]
         for fixed, fresh in zip(tensors(inputs), tensors(batch)):
             fixed.copy_(fresh)

@@ -47,7 +47,7 @@ def plot_precision_recall(path: Path, scores: Scores, classes: list[str]) -> Non
 
 def augmented_batch(trainer: Trainer, classes: list[str]) -> Image.Image:
     """The run's first batch, with the boxes that the loss was given."""
-    images, targets = augment(next(trainer.batches(0)), trainer.photos.shape, trainer.config)
+    images, targets = augment(next(trainer.batches(0)), trainer.config)
     pictures = []
     for index, image in enumerate((255 * images[:SHOWN]).to(torch.uint8)):
         own = targets.valid & (targets.images == index)

@@ -21,15 +21,16 @@ MAX_GRADIENT_NORM = 10.0
 
 
 class Objective(nn.Module):
-    """A `Batch` and the (height, width) to train at -> the loss's weighted `TERMS`: three, or six with a teacher."""
+    """A `Batch` -> the loss's weighted `TERMS`: three, or six with a teacher."""
 
     def __init__(self, network: YOLO | Distiller, config: TrainConfig) -> None:
         super().__init__()
         self.network, self.criterion, self.config = network, DetectionLoss(config.box_loss), config
 
-    def forward(self, batch: Batch, shape: tuple[int, int]) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         config = self.config
-        images, targets = augment(batch, shape, config)  # (B, 3, H, W), and T padded boxes
+        images, targets = augment(batch, config)  # (B, 3, H, W), and T padded boxes
+        shape = images.shape[2:]
         with autocast(images.device):  # bfloat16 where it is fast. Every loss widens its inputs to float32.
             output = self.network(images)
         if not isinstance(self.network, Distiller):
@@ -42,10 +43,10 @@ class Objective(nn.Module):
 
 
 def training_step(
-    objective: nn.Module, optimisers: list[torch.optim.Optimizer], batch_size: int, batch: Batch, shape: tuple[int, int]
+    objective: nn.Module, optimisers: list[torch.optim.Optimizer], batch_size: int, batch: Batch
 ) -> Tensor:
     """Update the weights from one batch, and return the loss's terms."""
-    terms = objective(batch, shape)
+    terms = objective(batch)
     (batch_size * terms.sum()).backward()
     weights = [weight for optimiser in optimisers for group in optimiser.param_groups for weight in group["params"]]
     nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM, foreach=True)

@@ -49,7 +49,7 @@ class Trainer:
         total = torch.zeros((), device=self.ranks.device)
         for index, batch in enumerate(self.batches(epoch), start=epoch * self.steps):
             set_lr(self.optimisers, self.learning_rate(index))
-            total = total + self.step(batch, self.shape(epoch))
+            total = total + self.step(batch)
             self.ema.update(index)
             on_step()
         means = self.ranks.mean(total / self.steps).tolist()  # the epoch's only wait for the device
@@ -63,12 +63,6 @@ class Trainer:
         mine = slice(self.ranks.index, None, self.ranks.count)
         for tiles, dice in zip(*self.photos.plan(self.config.batch, mosaic, rng)):
             yield self.photos.batch(tiles[mine], dice[mine], self.ranks.device)
-
-    def shape(self, epoch: int) -> tuple[int, int]:
-        """The (height, width) to train at."""
-        scale = 2 / 3 if epoch < int(self.config.small_start * self.epochs) else 1
-        height, width = (max(32 * round(scale * side / 32), 64) for side in self.photos.shape)
-        return height, width
 
     def learning_rate(self, step: int) -> float:
         total = self.epochs * self.steps
