@@ -1,9 +1,9 @@
 """How many planted copies the copy finder finds, by kind, and what else it flags.
 
-    python benchmarks/data_copies.py DATA [--each 100] [--seed 0] [--split val]
+    python benchmarks/data_copies.py DATA [--each 100] [--seed 0] [--split test]
 
 Altered copies of a held-out split's photos are added, under new names, to the training images. Copies of one kind are
-planted at a time, so that none is found by way of another.
+planted at a time, so that none is found by way of another. The copies have no labels, so the pixels alone decide.
 """
 
 import argparse
@@ -121,7 +121,7 @@ def main() -> None:
     held_out = [*splits["test"], *splits["val"]]
 
     for path, first in match_copies([splits["test"], splits["val"], splits["train"]]).items():
-        if path != first:
+        if path.parent != first.parent:
             print("flagged as it is:", *(file.relative_to(options.data.absolute()) for file in (path, first)))
     for kind in KINDS:
         originals = rng.sample(splits[options.split], min(options.each, len(splits[options.split])))

@@ -320,6 +320,7 @@ def test_unnamed_classes_are_numbered_alike_in_every_split(plain, caplog):
         ("data.yaml", "train: train/images\nval: vlaid/photos\nnames: [a, b]", "vlaid/photos, which does not exist"),
         ("data.yaml", "train: train/images\nnc: 3\nnames: [a, b]", "`nc` is 3"),
         ("data.yaml", "train: train/images\nnames: {1: a, 2: b}", "from 0 to 1"),
+        ("data.yaml", "train: train/images\nnames: {0: a, 1: b, 1: c}", "a key comes twice"),
         ("data.yaml", "train: train/images\nnames: [a, a]", "two classes are named 'a'"),
         ("data.yaml", "train: train/images\nnames: a, b", "must be a list"),
         ("data.yaml", "train: [train/images\n", "cannot read the YAML"),

@@ -5,7 +5,7 @@ import json
 import pytest
 from PIL import ImageOps
 
-from tests.workflow.dataset_files import texture, write, write_photos
+from tests.workflow.dataset_files import save, texture, write, write_photos
 from yolo_lite.workflow.data.dataset import MissingSplit, load_dataset
 from yolo_lite.workflow.data.splits import evaluation_split, training_splits
 
@@ -71,6 +71,21 @@ def test_validation_that_is_part_of_the_training_set_stays(tmp_path):
     write(tmp_path / "data.yaml", "train: train/images\nval: few.txt\n")
     splits = training_splits(tmp_path, seed=0)
     assert (seeds_of(splits.train), seeds_of(splits.val)) == ({0, 1, 3}, {2})
+
+
+def test_a_fixed_cameras_photos_of_tiny_objects_are_told_apart_by_their_labels(tmp_path):
+    def add(name, x, flip=False):
+        shot = texture(0, (400, 400))
+        shot.putpixel((round(400 * x), 120), (255, 255, 255))
+        split = name.split("-")[0]
+        save(ImageOps.mirror(shot) if flip else shot, tmp_path / f"{split}/{name}.jpg", quality=95)
+        write(tmp_path / f"{split}/{name}.txt", f"0 {1 - x if flip else x} 0.3 0.005 0.005")
+
+    for name, x in {"train-a": 0.2, "train-b": 0.3, "val-c": 0.4, "test-d": 0.7}.items():
+        add(name, x)
+    add("train-copy", 0.4, flip=True)
+    splits = training_splits(tmp_path, seed=0)
+    assert (names(splits.train), names(splits.val)) == (["train-a.jpg", "train-b.jpg"], ["val-c.jpg"])
 
 
 def test_a_rare_class_reaches_both_sides(tmp_path):

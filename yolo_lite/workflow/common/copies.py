@@ -13,7 +13,7 @@ clip, or a fixed camera's next object, fails step 4.
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -33,12 +33,17 @@ MAX_WORST_SPOT = 0.5
 MIN_CORRELATION = 0.5  # low, since noise and compression can drown a faint texture
 # With its centre moved, a picture is either a crop or a second shot of the same thing. Only a crop agrees this well.
 MIN_CROP_CORRELATION = {SIDE // 2: 0.6, SIDE: 0.7, LARGE: 0.93}  # by the side compared at
+SMALL = 0.05  # of the side: step 4 may overlook an object smaller than this
+
+# An image -> (n, 5) rows of its labelled objects' class, x, y, width and height, as shares of its sides.
+Objects = Callable[[Path], Tensor]
 
 
-def match_copies(parts: Sequence[Sequence[Path]]) -> dict[Path, Path]:
+def match_copies(parts: Sequence[Sequence[Path]], objects: Objects | None = None) -> dict[Path, Path]:
     """Each image -> the first image of the same photo, which is itself if it is no copy.
 
     An image is compared with those of earlier `parts`. To compare all with all, make each a part of its own.
+    `objects` keeps apart a fixed camera's photos that differ only by objects too small for the pixels to tell.
     """
     limits: dict[Path, int] = {}  # image -> how many images come before its part
     for part in parts:
@@ -64,9 +69,7 @@ def match_copies(parts: Sequence[Sequence[Path]]) -> dict[Path, Path]:
         for pair, warp in _candidates(thumbnails[distinct], earlier).items():
             i, j = distinct[list(pair)].tolist()
             older, newer = sorted((photo(i), photo(j)))
-            if older != newer and _same_photo(
-                *map(read_large, (paths[i], paths[j])), warp, _namesakes(paths[i], paths[j])
-            ):
+            if older != newer and _same_photo(paths[i], paths[j], warp, objects, read_large):
                 first[newer] = older
     return {path: paths[photo(index)] for index, path in enumerate(paths)}
 
@@ -127,8 +130,12 @@ def _read_large(path: Path) -> Tensor:
     return torch.stack([0.299 * red + 0.587 * green + 0.114 * blue, red.maximum(green).maximum(blue)])
 
 
-def _same_photo(first: Tensor, second: Tensor, warp: Tensor, namesakes: bool) -> bool:
-    """Step 4, for two results of `_read_large`. Namesakes may differ in spots, as after a cutout."""
+def _same_photo(one: Path, other: Path, warp: Tensor, objects: Objects | None, read: Callable[[Path], Tensor]) -> bool:
+    """Step 4. Namesakes get the benefit of the doubt: they may differ in spots, as after a cutout."""
+    namesakes = _namesakes(one, other)
+    if objects and not namesakes and _objects_differ(objects(one), objects(other), warp):
+        return False
+    first, second = read(one), read(other)
     warps, rough = _align(F.avg_pool2d(torch.stack([first[0], second[0]])[None], 2), warp[None], steps=8)
     needed = MIN_CORRELATION if namesakes else _needed(warps, LARGE)
     if rough < 0.85 * needed:  # too far off to be worth the dearest part
@@ -136,6 +143,19 @@ def _same_photo(first: Tensor, second: Tensor, warp: Tensor, namesakes: bool) ->
     for mine, theirs, inside in zip(first, *warped(second, warps.expand(2, 3, 3))):
         agreement, worst_spot = compare(mine, theirs, inside)
         if agreement > needed and (worst_spot < MAX_WORST_SPOT or namesakes):
+            return True
+    return False
+
+
+def _objects_differ(first: Tensor, second: Tensor, warp: Tensor) -> bool:
+    """Whether a small object of one picture lies where the other has none of its class. Rows are as in `Objects`."""
+    for mine, theirs, onto in ((first, second, warp), (second, first, warp.pinverse())):
+        small = mine[mine[:, 3:].amax(1) < SMALL][:100]  # enough to tell, and it bounds the table of distances
+        places = (2 * small[:, 1:3] - 1) @ onto[:2, :2].T + onto[:2, 2]  # (n, 2), from -1 to 1 in the other picture
+        # With the class as a third coordinate, an object of another class is far away.
+        expected = torch.cat([small[:, :1], (places + 1) / 2], 1)[places.abs().amax(1) < 0.9]
+        near = (expected[:, None] - theirs[:, :3]).norm(dim=2) < SMALL / 2
+        if not near.any(1).all():
             return True
     return False
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 
-from yolo_lite.workflow.common.copies import match_copies
 from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
 from yolo_lite.workflow.common.files import refuse_inside
 from yolo_lite.workflow.common.images import fit_shape, read_reduced, resize
@@ -18,7 +17,7 @@ from yolo_lite.workflow.data.labels import Source
 from yolo_lite.workflow.data.layout import find_source
 from yolo_lite.workflow.data.paths import short_name
 from yolo_lite.workflow.data.problems import Problems
-from yolo_lite.workflow.data.splits import has_own_validation
+from yolo_lite.workflow.data.splits import has_own_validation, match_photos
 
 SHEET_SAMPLES, SHEET_CELL = 24, 320
 TINY = 4  # pixels at the training size: half a cell of the finest level
@@ -47,7 +46,7 @@ def check(data: Path, /, out: Path | None = None, size: int = 416) -> None:
             source.root, _counts(splits, source.classes), _sizes(splits, source.classes, size), sep="\n\n", end="\n\n"
         )
         _note_weak_spots(source, splits, size, problems)
-        print(_copies(splits), end="\n\n")
+        print(_copies(source, splits), end="\n\n")
         with problems.catching():
             print(f"Labelled samples: {_write_sheet(splits, source.classes, folder)}\n")
 
@@ -141,14 +140,14 @@ def _note_weak_spots(source: Source, splits: dict[str, Dataset], size: int, prob
         problems.warn(f"boxes under {TINY} pixels at --size {size}, which are hard to learn", sample.path, tiny)
 
 
-def _copies(splits: dict[str, Dataset]) -> str:
+def _copies(source: Source, splits: dict[str, Dataset]) -> str:
     """The photos that sit in more than one split, each with all of its files."""
     images = {split: [sample.path for sample in dataset.samples] for split, dataset in splits.items() if len(dataset)}
     lines = []
-    if "train" in images and not has_own_validation(images):
+    if "train" in images and not has_own_validation(replace(source, splits=images)):
         lines.append("There is no validation split apart from the training set, so `train` will make one by seed.")
         images["train"] = list(dict.fromkeys(images["train"] + images.pop("val", [])))
-    photo = match_copies([images.get("test", []), images.get("val", []), images.get("train", [])])
+    photo = match_photos(source, [images.get("test", []), images.get("val", []), images.get("train", [])])
 
     files = defaultdict(list)
     for split, members in images.items():
@@ -156,9 +155,8 @@ def _copies(splits: dict[str, Dataset]) -> str:
             files[photo[image]].append((split, image))
     shared = [group for group in files.values() if len({split for split, _ in group}) > 1]
     lines.append(f"Photos in more than one split: {len(shared):,}")
-    root = next(iter(splits.values())).root
     for group in shared:
-        lines.append("  " + "  =  ".join(f"{short_name(image, root)} ({split})" for split, image in group))
+        lines.append("  " + "  =  ".join(f"{short_name(image, source.root)} ({split})" for split, image in group))
     if leaked := sum(split == "train" for group in shared for split, _ in group):
         lines.append(f"Training images among them, which would inflate the scores and `train` leaves out: {leaked:,}")
     return "\n".join(lines)
@@ -184,7 +182,8 @@ def _write_sheet(splits: dict[str, Dataset], classes: list[str], folder: Path) -
 
     pictures = []
     for sample in list(chosen.values())[:SHEET_SAMPLES]:
-        image = resize(read_reduced(sample.path, SHEET_CELL)[0], *fit_shape(*sample.shape, SHEET_CELL))
+        image, (height, width) = read_reduced(sample.path, SHEET_CELL)
+        image = resize(image, *fit_shape(height, width, SHEET_CELL))
         pictures.append(draw_boxes(image, sample.boxes * SHEET_CELL / max(sample.shape), sample.labels, classes))
     folder.mkdir(parents=True, exist_ok=True)
     names = chain(["samples.jpg"], (f"samples-{number}.jpg" for number in count(2)))

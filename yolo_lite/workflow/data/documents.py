@@ -34,7 +34,7 @@ def read_yaml(path: Path) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise ValueError(f"nested beyond the limit of {MAX_DEPTH} levels")
-        return yaml.load(data, yaml.BaseLoader)
+        return yaml.load(data, _TextLoader)
     except yaml.reader.ReaderError:
         raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
@@ -61,6 +61,14 @@ def read_xml(path: Path) -> ElementTree.Element:
         return parser.close()
     except (ElementTree.ParseError, ValueError, LookupError) as error:  # LookupError: an unknown encoding
         raise ValueError(f"{path}: cannot read the XML: {error}") from None
+
+
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):  # PyYAML would keep the last without a word
+            raise ValueError(f"a key comes twice in the mapping that starts on line {node.start_mark.line + 1}")
+        return mapping
 
 
 class _BoundedTree(ElementTree.TreeBuilder):

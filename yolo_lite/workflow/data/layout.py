@@ -40,9 +40,6 @@ def find_source(path: str | Path, problems: Problems) -> Source:
     else:
         splits = _find_splits(root, problems)
     images = [image for members in splits.values() for image in members]
-    if not images:
-        problems.settle()  # a split that is not where the data.yaml says is the likelier cause
-        raise ValueError(f"{path}: no images found")
 
     paired = pair_label_files(root, images, problems)
     # A few stray text files do not make a YOLO dataset of a COCO one.
@@ -50,12 +47,15 @@ def find_source(path: str | Path, problems: Problems) -> Source:
         source = coco
     elif paired:
         source = _file_per_image(root, splits, paired, stated)
+    elif problems.errors:  # they are the likelier reason why nothing was found
+        return Source(root, {}, [], lambda image, problems: None)
+    elif not images:
+        raise ValueError(f"{path}: no images found")
     else:
-        problems.error(
+        raise ValueError(
             f"{path}: no labels found. Expected a YOLO .txt or VOC .xml for each image, beside it or in a `labels` "
             "or `Annotations` folder, or a COCO .json"
         )
-        return Source(root, {}, [], lambda image, problems: None)
     if len(source.classes) > MAX_CLASSES:
         raise ValueError(f"{path}: {len(source.classes):,} classes are over the limit of {MAX_CLASSES:,}")
     ordered = {
@@ -158,7 +158,9 @@ def _file_per_image(
     if classes:
         return Source(root, splits, classes, read)
     # The classes are those that occur, in any split. What is wrong with a file is reported when its split is read.
-    named, numbered, ignored = set(), set(), Problems()
+    named: set[str] = set()
+    numbered: set[str] = set()
+    ignored = Problems()
     for image in paired:
         with ignored.catching():
             if labels := read(image, ignored):

@@ -9,9 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from yolo_lite.workflow.common.copies import match_copies
+from yolo_lite.workflow.common.images import image_shape
 from yolo_lite.workflow.data.dataset import Dataset, Sample, load_split
-from yolo_lite.workflow.data.labels import Source
+from yolo_lite.workflow.data.labels import Source, pixel_boxes
 from yolo_lite.workflow.data.layout import find_source
 from yolo_lite.workflow.data.paths import SPLIT_WORDS, short_name
 from yolo_lite.workflow.data.problems import Problems
@@ -43,37 +47,53 @@ def evaluation_split(path: str | Path, split: str, seed: int) -> Dataset:
     """The dataset's own split or, where `training_splits` would make the validation split, the one that it makes."""
     problems = Problems()
     source = find_source(path, problems)
-    if SPLIT_WORDS.get(split) == "val" and "train" in source.splits and not has_own_validation(source.splits):
+    if SPLIT_WORDS.get(split) == "val" and "train" in source.splits and not has_own_validation(source):
         return _training_splits(source, seed, problems).val
     return load_split(source, split, problems)
 
 
-def has_own_validation(splits: dict[str, list[Path]]) -> bool:
+def match_photos(source: Source, parts: list[list[Path]]) -> dict[Path, Path]:
+    """`match_copies` with the dataset's labels at hand."""
+
+    def objects(image: Path) -> Tensor:
+        rows, ignored = [], Problems()  # what is wrong with a file is reported when its split is read
+        with ignored.catching():
+            height, width = shape = image_shape(image)
+            labels = source.read(image, ignored)
+            for name, x1, y1, x2, y2 in pixel_boxes(labels, image, shape, ignored) if labels else []:
+                centre = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height
+                rows.append([source.classes.index(name), *centre, (x2 - x1) / width, (y2 - y1) / height])
+        return torch.tensor(rows).view(-1, 5)
+
+    return match_copies(parts, objects)
+
+
+def has_own_validation(source: Source) -> bool:
     """Whether there is a validation split that is not simply the training set, by the same files or by copies."""
-    if "val" not in splits:
+    if "val" not in source.splits:
         return False
     # A sample is enough, and spares `eval` a pass over the training set. A missing file is reported elsewhere.
-    train = splits["train"]
+    train = source.splits["train"]
     sample = [image for image in train[:: -(-len(train) // SAMPLED)] if os.path.isfile(image)]
-    val = [image for image in splits["val"] if os.path.isfile(image)]
-    return not sample or len(_copies_of(val, sample, match_copies([val, sample]))) < SAME_SET * len(sample)
+    val = [image for image in source.splits["val"] if os.path.isfile(image)]
+    return not sample or len(_copies_of(val, sample, match_photos(source, [val, sample]))) < SAME_SET * len(sample)
 
 
 def _training_splits(source: Source, seed: int, problems: Problems) -> Splits:
     train = load_split(source, "train", problems)
     given = load_split(source, "val", problems).samples if "val" in source.splits else []
     test = [image for image in source.splits.get("test", []) if os.path.isfile(image)]
-    made = not has_own_validation(source.splits)
+    made = not has_own_validation(source)
 
     if made:
         held_out, pool = [], list({sample.path: sample for sample in [*train.samples, *given]}.values())
-        photo = match_copies([test, *([sample.path] for sample in pool)])
+        photo = match_photos(source, [test, *([sample.path] for sample in pool)])
         # What the validation folder merely repeats is used once.
         in_train = {photo[sample.path] for sample in train.samples}
         pool = train.samples + [sample for sample in given if photo[sample.path] not in in_train]
     else:
         held_out, pool = _paths(given), train.samples
-        photo = match_copies([test + held_out, _paths(pool)])
+        photo = match_photos(source, [test + held_out, _paths(pool)])
     if len(_copies_of(test, _paths(pool), photo)) >= SAME_SET * len(pool):
         log.warning("The test split is the training set, so a score on it says nothing about new photos.")
     else:
