@@ -25,7 +25,8 @@ def draw_boxes(
     """A uint8 (3, H, W) image with its (n, 4) corner boxes, each named and, if given, scored."""
     picture = Image.fromarray(image.permute(1, 2, 0).cpu().numpy())
     draw = ImageDraw.Draw(picture)
-    line, letters = max(1, round(max(picture.size) / 250)), font(max(10, max(picture.size) // 36))
+    side = min(max(picture.size), 2 * min(picture.size))  # a long strip's lettering goes by its height
+    line, letters = max(1, round(side / 250)), font(max(10, side // 36))
     for index in reversed(range(len(boxes))):  # detections come surest first, and those should lie on top
         (x1, y1, x2, y2), label = boxes[index].tolist(), int(labels[index])
         text = classes[label] if scores is None else f"{classes[label]} {scores[index]:.2f}"
