@@ -150,3 +150,10 @@ def store(graph: GraphProto, owner: str, **values: np.ndarray | np.generic) -> l
     tensors = [numpy_helper.from_array(np.asarray(value), f"{owner}.{role}") for role, value in values.items()]
     graph.initializer.extend(tensors)
     return [tensor.name for tensor in tensors]
+
+
+def unmark_all_but_layers(graph: GraphProto) -> None:
+    """Let other operators read unrounded values. OpenVINO then computes each SiLU inside its convolution's kernel."""
+    for node in graph.node:
+        if node.op_type not in LAYERS:
+            node.input[:] = [name.removesuffix(".rounded") for name in node.input]

@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -79,9 +79,12 @@ class Sources:
             return None
 
     def video(self, file: str) -> Iterator[Frame]:
+        frames = (Frame(file, image, n, time) for n, (image, time) in enumerate(read_video(self.root / file)))
         try:
-            for number, (image, time) in enumerate(read_video(self.root / file)):
-                yield Frame(file, image, number, time)
+            for frame in map_ahead(lambda _: next(frames, None), count(), workers=1):
+                if frame is None:
+                    return
+                yield frame
         except (ValueError, OSError) as error:
             self.report(error)
 

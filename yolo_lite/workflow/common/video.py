@@ -23,7 +23,7 @@ def read_video(path: Path) -> Iterator[tuple[Tensor, float]]:
     av = require("av", "video")
     try:
         # Whatever its suffix, a file can be a playlist of addresses, which FFmpeg would fetch.
-        with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore") as video:
+        with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}) as video:
             if not video.streams.video:
                 raise ValueError(f"{path}: it holds no video")
             stream = video.streams.video[0]

@@ -13,7 +13,7 @@ from torch import Tensor
 from yolo_lite.models import build_model
 from yolo_lite.workflow.common.arrays import ImageLike
 from yolo_lite.workflow.common.hardware import choose_device
-from yolo_lite.workflow.common.runtime import OnnxModel, is_onnx
+from yolo_lite.workflow.common.runtime import OnnxModel, OpenVinoModel, is_onnx
 from yolo_lite.workflow.common.weights import ModelCard, fill, load_weights
 from yolo_lite.yolov8 import YOLO
 
@@ -41,14 +41,14 @@ class Detector:
 
     def __init__(
         self,
-        model: YOLO | OnnxModel,
+        model: YOLO | OnnxModel | OpenVinoModel,
         card: ModelCard,
         device: str | torch.device | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         self.card, self.classes, self.size = card, card.classes, card.size
         self.network: Callable[[Tensor], Sequence[Tensor]]
-        if isinstance(model, OnnxModel):
+        if isinstance(model, OnnxModel | OpenVinoModel):
             self.device, self.network = torch.device("cpu"), model
             if str(device or "cpu") != "cpu" or dtype:
                 raise ValueError("an .onnx file runs on the CPU as it was exported; choose no device or precision")
@@ -61,7 +61,11 @@ class Detector:
     def load(
         cls, weights: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
     ) -> "Detector":
-        """From a .safetensors file, or an exported .onnx."""
+        """From a .safetensors file, or an exported .onnx. That runs in ONNX Runtime, unless `device` is "openvino"."""
+        exported: OnnxModel | OpenVinoModel
+        if device == "openvino":
+            exported = OpenVinoModel(weights, "detector")
+            return cls(exported, exported.card, dtype=dtype)
         if is_onnx(weights):
             exported = OnnxModel(weights, "detector")
             return cls(exported, exported.card, device, dtype)

@@ -34,7 +34,7 @@ def eval_command(
         data: The dataset's folder or its data.yaml. Its classes are matched to the model's by name.
         split: Which images to score.
         json: Print one JSON object instead of a table.
-        device: Such as cpu or cuda:1. By default the GPU, if there is one.
+        device: Such as cpu, cuda:1, or openvino for an .onnx file. By default the GPU, if there is one.
     """
     detector = Detector.load(weights, device)
     dataset = evaluation_split(data, split, detector.card.seed)

@@ -40,7 +40,7 @@ def predict(
         tile_size: A tile's side in pixels, best that of a training photo. Implies --tile. By default the model's size.
         labels: Also write YOLO label files, to correct in a labelling tool.
         no_pictures: Leave out the pictures.
-        device: Such as cpu or cuda:1. By default the GPU, if there is one.
+        device: Such as cpu, cuda:1, or openvino for an .onnx file. By default the GPU, if there is one.
     """
     check_conf(conf)
     sources = Sources(source)

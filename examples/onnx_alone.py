@@ -1,0 +1,48 @@
+"""Run an exported detector with only NumPy, Pillow and ONNX Runtime: no yolo-lite and no PyTorch.
+
+python examples/onnx_alone.py model.onnx photo.jpg
+"""
+
+import json
+import os
+import sys
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports its use to Microsoft unless this is set first
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+
+def detect(model: str, photo: str, conf: float = 0.25) -> list[dict]:
+    """Each object's class name, score and corners in the upright photo's pixels, surest first."""
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    card = json.loads(session.get_modelmeta().custom_metadata_map["yolo-lite"])
+
+    # The longer side becomes the model's size. Grey pads the right and the bottom to a multiple of 32.
+    image = ImageOps.exif_transpose(Image.open(photo)).convert("RGB")
+    width, height = (max(1, round(side * card["size"] / max(image.size))) for side in image.size)
+    pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    pixels = np.pad(pixels, [(0, -height % 32), (0, -width % 32), (0, 0)], constant_values=114)
+
+    (boxes,), (scores,) = session.run(["boxes", "scores"], {"images": pixels[None]})  # (A, 4), (A, C)
+    boxes = (boxes / ([width, height] * 2)).clip(0, 1) * (image.size * 2)
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+
+    found = []
+    for name, score in zip(card["classes"], scores.T):
+        left = np.flatnonzero((score >= conf) & (areas > 0))
+        while len(left):  # non-maximum suppression: keep the surest, and drop what overlaps it by an IoU above 0.7
+            best = left[score[left].argmax()]
+            found.append({"label": name, "score": float(score[best]), "box": boxes[best].tolist()})
+            sides = np.minimum(boxes[left, 2:], boxes[best, 2:]) - np.maximum(boxes[left, :2], boxes[best, :2])
+            shared = sides.clip(min=0).prod(axis=1)
+            left = left[shared <= 0.7 * (areas[left] + areas[best] - shared)]
+    return sorted(found, key=lambda detection: -detection["score"])
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    for detection in detect(*sys.argv[1:]):
+        print(json.dumps(detection))

@@ -1,0 +1,148 @@
+"""From any kind of image to boxes in its own pixels, whole or in tiles."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torchvision.ops import nms
+
+from tests.workflow.dataset_files import texture
+from tests.workflow.detectors import card, exact_detector, lively_model, paint, rows
+from yolo_lite import Detector
+from yolo_lite.workflow.common.arrays import as_image
+from yolo_lite.workflow.inference.detector import select
+from yolo_lite.workflow.inference.fitting import Fitted, fit, stack
+from yolo_lite.workflow.inference.networks import fastest
+from yolo_lite.workflow.inference.suppression import suppress
+from yolo_lite.workflow.inference.tiles import detect_tiled, merge
+
+
+@given(st.integers(0, 300), st.sampled_from([(20, 20), (400, 5), (5, 400)]), st.integers(0, 2**32 - 1))
+def test_suppression_equals_torchvisions(count, spread, seed):
+    rng = np.random.default_rng(seed)
+    low = rng.uniform(0, spread, (count, 2))
+    boxes, labels = np.hstack([low, low + rng.uniform(20, 40, (count, 2))]), rng.integers(0, 3, count)
+    expected = []
+    for indices in (np.flatnonzero(labels == label) for label in range(3)):
+        expected += indices[nms(torch.tensor(boxes[indices]), -torch.tensor(indices).double(), 0.7).numpy()].tolist()
+    assert np.flatnonzero(suppress(boxes, labels)).tolist() == sorted(expected)
+
+
+def test_a_thousand_objects_are_all_kept_once():
+    grid = np.array([(x, y, x + 8, y + 8) for x in range(0, 400, 10) for y in range(0, 250, 10)], dtype=np.float32)
+    boxes = np.concatenate([grid + 0.03 * cell for cell in range(10)])
+    scores = np.linspace(0.9, 0.3, len(boxes), dtype=np.float32)[:, None]
+    found = select(boxes, scores, Fitted(torch.empty(3, 256, 416), (256, 416)), conf=0.25)
+    assert found["boxes"].tolist() == grid.tolist()
+
+
+def test_boxes_are_clipped_to_the_image_and_none_comes_from_the_padding():
+    boxes = np.array([[-5, -5, 70, 30], [10, 22, 30, 31]], dtype=np.float32)
+    found = select(boxes, np.full((2, 1), 0.5, dtype=np.float32), Fitted(torch.empty(3, 20, 64), (40, 128)), conf=0.5)
+    assert rows(found) == [(0, 0, 0, 128, 40)]
+
+
+def test_boxes_come_in_each_originals_pixels_and_in_order():
+    objects = [(0, 16, 8, 32, 24)]
+    shapes = [(256, 40), (40, 256), (128, 128), (32, 32), (256, 100), (256, 40)]
+    detector = exact_detector()
+    detector.batch = 4
+    found = detector([paint(*shape, objects * (index != 2)) for index, shape in enumerate(shapes)])
+    assert [rows(one) for one in found] == [objects, objects, [], objects, objects, objects]
+    assert found[2]["boxes"].shape == (0, 4) and found[2]["labels"].dtype == torch.int64
+
+
+def test_the_threshold_counts_and_the_surest_comes_first():
+    picture = paint(64, 64, [(1, 0, 0, 9, 9), (0, 20, 20, 30, 30)])
+    assert exact_detector()([picture])[0]["labels"].tolist() == [0, 1]
+    assert exact_detector()([picture], conf=0.7)[0]["labels"].tolist() == [0]
+    with pytest.raises(ValueError, match="from 0 to 1, not 25"):
+        exact_detector()([picture], conf=25)
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "I;16"])
+def test_every_route_gives_the_same_pixels(tmp_path, mode):
+    rgb = texture(0, (90, 50))
+    picture = Image.fromarray(np.asarray(rgb)[..., 0] * np.uint16(257)) if mode == "I;16" else rgb.convert(mode)
+    picture.save(path := tmp_path / "a.png")
+    array = np.array(picture)
+    tensor = torch.from_numpy(array).permute(2, 0, 1) if array.ndim == 3 else torch.from_numpy(array)
+    floats = tensor.float() / np.iinfo(array.dtype).max
+    backwards = array[::-1].copy()[::-1]
+    for source in (str(path), picture, array, np.asarray(picture), backwards, tensor, floats):
+        assert torch.equal(fit(source, 64).image, fit(path, 64).image)
+
+
+def test_a_large_turned_jpeg_is_the_same_by_path_by_pil_and_as_upright_pixels(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    texture(1, (640, 400)).save(path := tmp_path / "a.jpg", exif=exif)
+    with Image.open(path) as opened:
+        for source in (opened, np.rot90(np.asarray(opened), -1)):
+            assert fit(source, 64).shape == (640, 400)
+            assert torch.equal(fit(source, 64).image, fit(path, 64).image)
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [
+        ([torch.zeros(40, 40, 3)], r"shape \(40, 40, 3\)"),
+        ([np.zeros((0, 9, 3), np.uint8)], "shape"),
+        ([torch.full((3, 9, 9), 200.0)], "floats from 0 to 1"),
+        ([np.ones((9, 9), np.int64)], "not int64"),
+        (torch.zeros(3, 9, 9), "list of images"),
+        ("photo.jpg", "list of images"),
+    ],
+)
+def test_what_could_be_misread_is_refused(images, message):
+    with pytest.raises(ValueError, match=message):
+        exact_detector()(images)
+
+
+@pytest.mark.parametrize("name", ["yolov8n-s", "yolov8n-t"])
+@pytest.mark.parametrize(("dtype", "pixels", "score"), [(torch.float32, 0.01, 1e-4), (torch.bfloat16, 8, 0.05)])
+@torch.no_grad()
+def test_the_fast_network_computes_what_the_model_does(name, dtype, pixels, score):
+    network = fastest(lively_model(name), torch.device("cpu"), dtype)
+    for shape in [(64, 32), (32, 96)]:  # the second is not the shape that the weights were packed for
+        batch = stack([as_image(texture(9, shape))])
+        expected, (boxes, scores) = lively_model(name)(batch.permute(0, 3, 1, 2) / 255), network(batch)
+        torch.testing.assert_close(boxes, expected.boxes(), atol=pixels, rtol=0)  # compares the dtypes too
+        torch.testing.assert_close(scores, expected.scores(), atol=score, rtol=0)
+
+
+def test_a_result_does_not_depend_on_the_rest_of_the_batch():
+    detector = Detector(lively_model(), card(), "cpu", torch.float32)
+    pictures = [texture(1, (96, 40)), texture(2, (40, 96)), texture(3, (96, 50))]
+    for picture, together in zip(pictures, detector(pictures)):
+        assert len(together["boxes"]) > 0
+        torch.testing.assert_close(detector([picture])[0], together, atol=1e-2, rtol=0)
+
+
+SURVEYS = {
+    "a row with gaps of 1 px": (700, 40, [(0, x, 10, x + 20, 30) for x in range(3, 670, 21)]),
+    "a column": (50, 500, [(y % 2, 0, y, 30, y + 29) for y in range(0, 460, 37)]),
+    "a grid": (200, 170, [(0, x, y, x + 25, y + 25) for x in range(0, 176, 35) for y in range(5, 146, 28)]),
+    "larger than half a tile": (600, 64, [(1, x, 5, x + 50, 60) for x in range(7, 540, 53)]),
+    "two long cracks side by side": (400, 100, [(0, 9, 40, 390, 44), (0, 50, 46, 400, 50)]),
+    "larger than a tile both ways": (220, 220, [(1, 20, 30, 190, 170)]),
+    "smaller than a tile": (64, 20, [(0, 0, 0, 64, 20)]),
+    "empty": (200, 64, []),
+}
+
+
+@pytest.mark.parametrize("survey", SURVEYS)
+def test_tiles_give_one_box_for_each_object(survey):
+    width, height, objects = SURVEYS[survey]
+    assert rows(detect_tiled(exact_detector(), as_image(paint(width, height, objects)))) == sorted(objects)
+
+
+def test_a_sliver_that_one_tile_takes_for_another_class_is_left_to_the_tile_that_sees_it_whole():
+    found = [
+        {"boxes": torch.tensor([box]), "scores": torch.tensor([score]), "labels": torch.tensor([label])}
+        for box, score, label in [([90.0, 10, 100, 40], 0.9, 1), ([40.0, 10, 70, 40], 0.5, 0)]
+    ]
+    tiles = np.array([[0, 0, 100, 100], [50, 0, 150, 100]], dtype=np.float32)
+    assert rows(merge(found, tiles)) == [(0, 90, 10, 120, 40)]
