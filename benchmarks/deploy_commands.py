@@ -27,11 +27,13 @@ start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
-# The `yolo` command, with the core that it would leave idle.
+# The `yolo` command, which saves by default, with the core that it would leave idle.
 PEER = f"""
+import sys
 from ultralytics import cfg
 from ultralytics.utils import torch_utils
 torch_utils.NUM_THREADS = {deploy_peer.CORES}
+sys.argv += ["device=cpu", "save=True"]
 cfg.entrypoint()
 """
 
@@ -75,7 +77,7 @@ def main() -> None:
         for name, source in write_inputs([sample.path for sample in load_dataset(args.data).samples], folder).items():
             commands = [
                 ["-m", "yolo_lite", "predict", args.student, source, "--out", out, "--device", "cpu"],
-                ["-c", PEER, "predict", f"model={peer}", f"source={source}", f"project={out}", "device=cpu"],
+                ["-c", PEER, "predict", f"model={peer}", f"source={source}", f"project={out}"],
             ]
             runs = [[measure(command, out) for command in commands] for _ in range(args.repeats)]
             ours, theirs = ([statistics.median(values) for values in zip(*side)] for side in zip(*runs))

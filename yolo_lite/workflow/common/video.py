@@ -27,16 +27,22 @@ def read_video(path: Path) -> Iterator[tuple[Tensor, float]]:
             if not video.streams.video:
                 raise ValueError(f"{path}: it holds no video")
             stream = video.streams.video[0]
-            stream.thread_type = "AUTO"
-            start, count, damaged = None, 0, False
-            for packet in video.demux(stream):
+            stream.codec_context.thread_type = "AUTO"
+            start, count, end, damaged = None, 0, 0.0, False
+            for packet in video.demux():  # sound too, which may go on after the pictures
+                if packet.pts is not None:
+                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream is not stream:
+                    continue
                 damaged |= packet.is_corrupt
                 for frame in packet.decode():
                     time = count / float(stream.guessed_rate) if frame.time is None else frame.time  # a raw stream
                     start, count = time if start is None else start, count + 1
                     pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                     yield torch.from_numpy(np.ascontiguousarray(pixels)).permute(2, 0, 1), time - start
-            if damaged or not count:
+            # FFmpeg stops without a word where a file is cut. AVI's header counts frames, and the others' time.
+            promised = max((video.duration or 0) / av.time_base, stream.frames * stream.time_base)
+            if damaged or not count or 0 < end < promised - 1:
                 raise ValueError(f"{path}: the video is damaged or cut short; {count} frames were read")
     except av.FFmpegError as error:
         raise ValueError(f"{path}: cannot read the video: {error.strerror}") from None

@@ -43,7 +43,7 @@ class Report:
         self.folder, self.classes = folder, classes
         self.room = max(1, MAX_CROPS // len(classes))
         self.counts: list[Counter[int]] = [Counter() for _ in classes]  # by score in whole per cent
-        self.surest: list[list[tuple[float, int]]] = [[] for _ in classes]  # heaps of (score, place in the file)
+        self.surest: list[list[tuple[float, int]]] = [[] for _ in classes]  # heaps of (score, -place in the file)
 
     def __enter__(self) -> Self:
         self.waiting = tempfile.TemporaryFile(dir=self.folder)
@@ -76,7 +76,7 @@ class Report:
         if finding.crop is not None:
             heap = self.surest[finding.label]
             keep = heapq.heappush if len(heap) < self.room else heapq.heappushpop
-            keep(heap, (finding.score, self.waiting.tell()))
+            keep(heap, (finding.score, -self.waiting.tell()))  # of equal scores, the earlier stays
             crop = base64.b64encode(finding.crop).decode()
             self.waiting.write(in_script({**finding._asdict(), "percent": percent, "crop": crop}) + b",\n")
 
@@ -85,7 +85,7 @@ class Report:
         head, middle, tail = resources.files(__package__).joinpath("report.html").read_bytes().split(b"/*DATA*/")
         with (self.folder / "report.html").open("xb") as page:
             page.write(head + in_script({**about, "classes": self.classes, "counts": self.counts}) + middle)
-            for place in sorted(place for heap in self.surest for _, place in heap):
+            for place in sorted(-place for heap in self.surest for _, place in heap):
                 self.waiting.seek(place)
                 page.write(self.waiting.readline())
             page.write(tail)
