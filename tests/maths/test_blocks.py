@@ -58,6 +58,12 @@ def test_conv_is_a_same_padded_convolution_batchnorm_and_silu(c_in, c_out, kerne
     assert_close(fuse(conv)(x), conv(x))
 
 
+def test_yolov5s_6x6_stem_halves_an_image_exactly():
+    stem, x = worn(blocks.Conv(3, 4, kernel=6, stride=2).double()), maps(3, 8, 12)
+    assert stem(x).shape == (2, 4, 4, 6)
+    assert_close(fuse(stem)(x), stem(x))
+
+
 def test_batchnorm_moves_three_hundredths_of_the_way_to_a_batchs_mean():
     conv, x = blocks.Conv(3, 4).double(), maps(3)
     conv(x)
@@ -176,8 +182,8 @@ def test_hetconv_is_a_dense_convolution_masked_to_a_rotating_share_of_3x3_kernel
 
 
 def test_hetconv_starts_with_an_ordinary_convolutions_gain():
-    x = torch.randn(2, 32, 16, 16)
-    assert blocks.HetConv(32, 32)(x).std().item() == pytest.approx(nn.Conv2d(32, 32, 3)(x).std().item(), rel=0.1)
+    het, ordinary = blocks.HetConv(64, 128).dense_kernel(), nn.Conv2d(64, 128, 3).weight
+    assert het.norm().item() == pytest.approx(ordinary.norm().item(), rel=0.015)
 
 
 def test_widths_that_cannot_be_split_are_refused():

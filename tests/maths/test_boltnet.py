@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from boltnet import BoltNet, SqueezeExcite
+from tests.maths.inputs import worn
 
 
 def count(module):
@@ -44,9 +45,10 @@ def test_parameter_counts(preset, parameters):
 
 
 def test_paper_is_the_network_that_the_paper_describes():
-    model, images = BoltNet().eval(), torch.randn(1, 3, 224, 224)
+    model, images = worn(BoltNet()), torch.randn(1, 3, 224, 224)
     conv1, norm1, conv2, norm2, *linear = (m for m in model.modules() if list(m.parameters(recurse=False)))
     assert [count(m) for m in (conv1, norm1, conv2, norm2, *linear)] == [140, 10, 506, 22, 3_207_700, 5_050, 102]
+    assert [m.p for m in model.modules() if isinstance(m, nn.Dropout)] == [0.1, 0.1, 0.1]
     x = F.max_pool2d(norm1(conv1(images)).relu(), 2)
     assert x.shape == (1, 5, 111, 111)
     x = F.max_pool2d(norm2(conv2(x / 2)).relu(), 2).flatten(1)

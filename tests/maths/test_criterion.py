@@ -132,3 +132,8 @@ def test_soft_targets_are_the_teachers_kl_to_the_student_weighted_by_its_confide
     cells = [[cell for image in as_cells(side) for cell in image] for side in (student, teacher)]
     assert soft_target_loss(student, teacher).item() == approx(oracles.soft_target_loss(*cells))
     assert soft_target_loss(teacher, teacher).item() == approx(0, abs=1e-12)
+
+
+def test_soft_targets_are_computed_in_float32():
+    pair = [with_logits(random_predictions(1, SIZE), torch.Tensor.bfloat16) for _ in range(2)]
+    assert torch.equal(soft_target_loss(*pair), soft_target_loss(*(with_logits(p, torch.Tensor.float) for p in pair)))

@@ -132,12 +132,12 @@ def test_training_moves_the_student_and_the_adapters_but_nothing_of_the_teacher(
         assert torch.equal(tensor, before[name]) == name.startswith("teacher."), name
 
 
-def test_the_distiller_leaves_no_trace_in_the_student(images):
-    student = network(4)
+def test_the_distiller_leaves_no_trace_in_either_model(images):
+    student, teacher = network(4), network(6)
     student[3].eval()
-    before = copy.deepcopy(student.state_dict())
-    distiller = Distiller(student, network(6), images, features=["1"], logits=["3"])
-    assert_close(student.state_dict(), before)
+    before = copy.deepcopy([student.state_dict(), teacher.state_dict()])
+    distiller = Distiller(student, teacher, images, features=["1"], logits=["3"])
+    assert_close([student.state_dict(), teacher.state_dict()], before)
     assert [layer.training for layer in student] == [True, True, True, False]
     distiller(images)
     with pytest.raises(RuntimeError):

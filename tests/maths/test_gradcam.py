@@ -81,3 +81,12 @@ def test_the_model_is_left_as_it_was_and_may_be_frozen():
 def test_a_model_without_feature_maps_is_refused():
     with pytest.raises(ValueError, match="feature maps"):
         grad_cam(nn.Sequential(nn.Flatten(), nn.Linear(12, 2)), torch.randn(1, 3, 2, 2))
+
+
+def test_the_maps_carry_no_graph_and_classes_may_come_from_inference_mode():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(4 * 3 * 3, 2))
+    images = torch.randn(2, 3, 5, 5)
+    with torch.inference_mode():
+        classes = model(images).argmax(dim=1)
+    heat = grad_cam(model, images, classes)
+    assert not heat.requires_grad and torch.equal(heat, grad_cam(model, images))

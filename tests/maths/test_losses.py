@@ -195,3 +195,9 @@ def test_wious_mean_is_that_of_the_whole_batch_on_every_rank():
         return loss.running_mean.item()
 
     assert on_ranks(mean_after, [slice(0, 1), slice(1, 5), slice(0, 0)]) == approx(3 * [mean_after(slice(0, 5))])
+
+
+def test_wiou_stays_finite_once_its_mean_has_reached_zero():
+    loss, box = WiseIoULoss(momentum=1.0).half(), torch.tensor([0.0, 0, 2, 1])
+    assert loss(box, box) == 0 and loss.running_mean == 0
+    assert loss(box, box) == 0

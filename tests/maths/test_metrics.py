@@ -79,8 +79,9 @@ def test_a_recall_exactly_on_one_of_the_101_points_counts_as_in_pycocotools(obje
 
 @pytest.mark.parametrize("percent", range(50, 100, 5))
 def test_an_iou_exactly_on_a_threshold_counts_as_in_pycocotools(percent):
-    scores = check_against_pycocotools([image(((0, 0, percent, 1), 0, 0.9))], [image(((0, 0, 100, 1), 0))])
-    assert scores.map50 == 1
+    for unit, height in [(1, 1), (121, 9007)]:  # the second has areas that float32 would round
+        found, truth = image(((0, 0, percent * unit, height), 0, 0.9)), image(((0, 0, 100 * unit, height), 0))
+        assert check_against_pycocotools([found], [truth]).map50 == 1
 
 
 def test_of_two_boxes_that_overlap_a_detection_equally_it_takes_the_one_that_pycocotools_does():
@@ -115,14 +116,22 @@ def test_precision_recall_and_confusion_count_the_same_sure_detections():
     right, repeated, confused, unsure = [(A, 0, 0.9), (D, 1, 0.5)], (A, 0, 0.8), (B, 1, 0.7), (C, 0, 0.4)
     scores = score_detections([image(unsure, repeated, confused, *right)], [truth], num_classes=2, confidence=0.5)
     assert scores.confusion.tolist() == [[1, 1, 1], [0, 1, 0], [1, 0, 0]]
-    assert scores.class_precision.tolist() == approx([1 / 2, 1 / 2])  # Eq. 10
-    assert scores.class_recall.tolist() == approx([1 / 3, 1])  # Eq. 11
+    assert scores.class_precision.tolist() == [1 / 2, 1 / 2]  # Eq. 10
+    assert scores.class_recall.tolist() == [1 / 3, 1]  # Eq. 11
     assert (scores.precision, scores.recall, scores.confidence) == approx((1 / 2, 2 / 3, 0.5))
 
 
 def test_a_surer_detection_of_the_wrong_class_does_not_take_the_box():
-    scores = score_detections([image((A, 1, 0.9), (A, 0, 0.6))], [image((A, 0))], num_classes=2)
-    assert scores.confusion.tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
+    found = image((A, 1, 0.9), ((0, 0, 6, 10), 0, 0.6), (B, 0, 0.6), (C, 0, 0.6))
+    scores = score_detections([found], [image((A, 0))], num_classes=2)
+    assert scores.confusion.tolist() == [[1, 0, 0], [0, 0, 0], [2, 1, 0]]
+    assert scores.precision == 1 / 3
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_a_detection_on_two_objects_takes_only_the_one_that_it_fits_best(label):
+    found, truth = image((A, 0, 0.9)), image((A, 0), ((0, 0, 8, 10), label))
+    assert check_against_pycocotools([found], [truth]).confusion[:, 0].tolist() == [1, 0, 0, 0]
 
 
 @given(st.integers(0, 8), st.integers(0, 20), seeds)

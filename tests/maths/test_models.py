@@ -53,6 +53,7 @@ def test_a_graph_has_its_parameter_count(name):
 
 
 def test_the_class_branch_widens_with_the_classes_up_to_100():
+    assert size(build_model("yolov8n", num_classes=1)) == PARAMETERS["yolov8n"] - 3 * 3 * (64 + 1)
     assert size(build_model("yolov8n", num_classes=80)) == 3_157_184
     assert Head(500, widths=[64], strides=[8]).classes[0][-1].in_channels == 100
 
@@ -137,6 +138,10 @@ def test_yolov3_tiny_is_wired_as_its_layer_table():
 def test_yolov5s_is_wired_as_its_layer_table():
     model, images = graph("yolov5s"), torch.rand(1, 3, 64, 96)
     b, n = model.backbone, model.neck
+    bottlenecks = [layer for layer in model.modules() if isinstance(layer, Bottleneck)]
+    assert {(layer.first.conv.kernel_size, layer.second.conv.kernel_size) for layer in bottlenecks} == {
+        ((1, 1), (3, 3))
+    }
     stride8 = b.levels[1](b.levels[0](b.stem(images)))
     stride16 = b.levels[2](stride8)
     x = n.mid5(b.pool(b.levels[3](stride16)))
@@ -175,6 +180,7 @@ def test_under_autocast_boxes_and_scores_stay_float32():
     with torch.autocast("cpu", torch.bfloat16):
         predictions = Head(2, widths=[4], strides=[8])([torch.randn(1, 4, 2, 300)])
         assert predictions.boxes().dtype == predictions.scores().dtype == torch.float32
+    assert_close(predictions.boxes(), predictions._replace(box_logits=predictions.box_logits.float()).boxes())
     assert predictions.centres[-1].tolist() == [2396, 12]  # which bfloat16 cannot hold
 
 
