@@ -1,0 +1,45 @@
+"""Put a block of your own into the detector, train it and load it again, without editing the package."""
+
+import tempfile
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from yolo_lite import Detector, TrainConfig, train
+from yolo_lite.blocks import C2f, Conv
+from yolo_lite.models import MODELS
+from yolo_lite.workflow.data.synthetic import write_dataset
+from yolo_lite.yolov8 import YOLO, yolov8n
+
+
+class GatedBottleneck(nn.Module):
+    """A residual 3x3 Conv whose output a 1x1 convolution lets through or not, place by place."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.value, self.gate = Conv(channels, channels, 3), nn.Conv2d(channels, channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.value(x) * self.gate(x).sigmoid()
+
+
+def gated_yolo(num_classes: int) -> YOLO:
+    return yolov8n(num_classes, stage4=C2f(128, 128, n=2, block=GatedBottleneck))
+
+
+def main() -> None:
+    # Weights hold the model's name and no code, so a program that loads them needs this line too.
+    MODELS["gated"] = gated_yolo
+
+    with tempfile.TemporaryDirectory() as folder:
+        data, run = Path(folder, "data"), Path(folder, "run")
+        write_dataset(data, train=16, val=4, test=0, size=64)
+        train(data, run, TrainConfig(model="gated", size=64, epochs=2))  # only to show the way: far too short to learn
+
+        detector = Detector.load(run / "best.safetensors")
+        (found,) = detector([data / "images/val/val-00000.jpg"], conf=0.0001)
+        print(f"Loaded {detector.card.model!r} for {', '.join(detector.classes)}. Boxes: {len(found['boxes'])}")
+
+
+if __name__ == "__main__":
+    main()
