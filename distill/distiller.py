@@ -1,7 +1,6 @@
 """Figure 10 of the fastener paper: run a student and a frozen teacher, and compare them at named submodules."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -9,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .losses import channel_wise_kl, logit_l2
+from .tap import Tap
 
 Taps = Sequence[str] | Mapping[str, str]  # names that both models have, or {student's name: teacher's name}
 
@@ -42,12 +42,16 @@ class Distiller(nn.Module):
         self.student, self.teacher = student, teacher.requires_grad_(False).eval()
         self.tau, self.alpha = tau, alpha
         pairs = [*paired(features), *paired(logits)]
-        self.student_taps, self.teacher_taps = [s for s, _ in pairs], [t for _, t in pairs]
+        self.tapped_student, self.tapped_teacher = (
+            Tap(student, [s for s, _ in pairs]),
+            Tap(teacher, [t for _, t in pairs]),
+        )
 
         modes = {module: module.training for module in student.modules()}
         with torch.no_grad():  # in eval mode, so that the example leaves no trace in BatchNorm's statistics
-            _, student_maps = tap(student.eval(), self.student_taps, example)
-            _, teacher_maps = tap(teacher, self.teacher_taps, example)
+            student.eval()
+            _, student_maps = self.tapped_student(example)
+            _, teacher_maps = self.tapped_teacher(example)
         for module, training in modes.items():
             module.training = training
 
@@ -63,10 +67,15 @@ class Distiller(nn.Module):
         self.teacher.eval()
         return self
 
+    def keep_hooks(self) -> None:
+        """Leave the hooks on both models for good. `torch.compile` can follow a hook, but not the adding of one."""
+        self.tapped_student.attach()
+        self.tapped_teacher.attach()
+
     def forward(self, x: Tensor) -> Distilled:
         with torch.no_grad():
-            teacher_output, teacher_maps = tap(self.teacher, self.teacher_taps, x)
-        output, student_maps = tap(self.student, self.student_taps, x)
+            teacher_output, teacher_maps = self.tapped_teacher(x)
+        output, student_maps = self.tapped_student(x)
 
         cwd = l2 = torch.zeros((), device=x.device)
         for adapter, s, t in zip(self.adapters, student_maps, teacher_maps):
@@ -79,22 +88,3 @@ class Distiller(nn.Module):
 
 def paired(taps: Taps) -> list[tuple[str, str]]:
     return list(taps.items()) if isinstance(taps, Mapping) else [(name, name) for name in taps]
-
-
-def tap(model: nn.Module, names: Sequence[str], x: Tensor) -> tuple[Any, list[Tensor]]:
-    """`model(x)`, and what the named submodules gave on the way."""
-    seen: dict[str, Tensor] = {}
-
-    def keep(name: str, _module: nn.Module, _inputs: Any, output: Tensor) -> None:
-        seen[name] = output.clone()  # an in-place activation may follow
-
-    modules = {name: model.get_submodule(name) for name in names}
-    hooks = [module.register_forward_hook(partial(keep, name)) for name, module in modules.items()]
-    try:
-        output = model(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    if idle := [name for name in names if name not in seen]:
-        raise ValueError(f"{type(model).__name__} never called {', '.join(idle)}")
-    return output, [seen[name] for name in names]

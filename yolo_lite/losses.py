@@ -73,7 +73,7 @@ def eiou_plus_loss(pred: Tensor, target: Tensor, reduction: Reduction = "none", 
 
 
 def balanced_eiou_plus_loss(
-    pred: Tensor, target: Tensor, reduction: Reduction = "none", eps: float = 1e-7, share: float = 0.25
+    pred: Tensor, target: Tensor, reduction: Reduction = "none", eps: float = 1e-7, share: float = 0.1
 ) -> Tensor:
     """EIoU+ with Eq. 4 weighted, box by box, so that it pulls at most `share` times as hard as the IoU term.
 

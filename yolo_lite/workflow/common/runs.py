@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -17,6 +18,18 @@ log = logging.getLogger(__name__)
 
 class FolderBusy(OSError):
     """Another process is working in this folder."""
+
+
+@contextmanager
+def lock_folder(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Keep other processes out of `folder`, which is made if need be. The system frees a dead process's lock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock", timeout=-1 if wait else 0).acquire()
+    except Timeout:
+        raise FolderBusy(f"another process is training in {folder}; choose another --out") from None
+    with held:
+        yield
 
 
 class Run:
@@ -42,24 +55,18 @@ class Run:
         self.best, self.last = folder / "best.safetensors", folder / "last.safetensors"
         self.config_file, self.result_file = folder / "config.json", folder / "result.json"
         self.checkpoint = folder / "checkpoint.safetensors"
-        self.lock = FileLock(folder / ".lock", timeout=0)  # the system frees it when its process dies
+        self.lock = ExitStack()
 
     def __enter__(self) -> Self:
         if self.writes:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            try:
-                self.lock.acquire()
-            except Timeout:
-                raise FolderBusy(f"another process is training in {self.folder}; choose another --out") from None
-            try:
+            with ExitStack() as stack:  # lets go if the check fails
+                stack.enter_context(lock_folder(self.folder))
                 self.check_folder()
-            except BaseException:
-                self.lock.release()
-                raise
+                self.lock = stack.pop_all()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.lock.release()
+        self.lock.close()
         if isinstance(error, KeyboardInterrupt | OSError) and self.config_file.exists() and not self.finished:
             error.add_note("To go on from the last finished epoch, run the same command with --resume.")
 

@@ -83,7 +83,7 @@ class TrainConfig:
     """The weight of Eq. 7, summed over the taps, against the detection loss."""
     l2_weight: float = 1.0
     """The weight of Eq. 9."""
-    soft_weight: float = 1.0
+    soft_weight: float = 2.0
     """The weight of the teacher's scores and boxes."""
 
     def __post_init__(self) -> None:

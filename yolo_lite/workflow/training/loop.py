@@ -1,6 +1,5 @@
 """A training run from a dataset to a folder of weights, scores and pictures."""
 
-import logging
 import math
 import time
 import zlib
@@ -25,8 +24,6 @@ from .pictures import draw_run
 from .ranks import Ranks
 from .trainer import Trainer
 
-log = logging.getLogger(__name__)
-
 
 def train(
     data: str | Path, out: str | Path, config: TrainConfig = RECIPES["default"], resume: bool = False
@@ -42,9 +39,7 @@ def train_on(splits: Splits, out: Path, config: TrainConfig, resume: bool = Fals
         raise ValueError(f"a batch of {config.batch} cannot be shared evenly among {ranks.count} processes")
     refuse_inside(out, splits.train.root)
     with Run(out, settings(splits, config), resume, writes=ranks.first) as run:
-        if run.finished:
-            log.info("%s is already finished", out)
-        else:
+        if not run.finished:
             run_epochs(run, splits, config, ranks)
         ranks.wait()
     return run.result

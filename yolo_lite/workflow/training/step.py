@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from distill import Distiller
 from yolo_lite.criterion import DetectionLoss
 from yolo_lite.soft_targets import soft_target_loss
-from yolo_lite.workflow.common.hardware import autocast
+from yolo_lite.workflow.common.hardware import fast_dtype
 from yolo_lite.yolov8 import YOLO
 
 from .augment import Batch, augment
@@ -23,16 +23,18 @@ MAX_GRADIENT_NORM = 10.0
 class Objective(nn.Module):
     """A `Batch` -> the loss's weighted `TERMS`: three, or six with a teacher."""
 
-    def __init__(self, network: YOLO | Distiller, config: TrainConfig) -> None:
+    def __init__(self, network: YOLO | Distiller, config: TrainConfig, device: torch.device) -> None:
         super().__init__()
         self.network, self.criterion, self.config = network, DetectionLoss(config.box_loss), config
+        self.half_precision = fast_dtype(device) == torch.bfloat16
+        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, batch: Batch) -> Tensor:
         config = self.config
         images, targets = augment(batch, config)  # (B, 3, H, W), and T padded boxes
         shape = images.shape[2:]
-        with autocast(images.device):  # bfloat16 where it is fast. Every loss widens its inputs to float32.
-            output = self.network(images)
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.half_precision, cache_enabled=False):
+            output = self.network(images)  # every loss widens this to float32
         if not isinstance(self.network, Distiller):
             return self.criterion(output, targets, shape)
 

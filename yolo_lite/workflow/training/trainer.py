@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from distill import Distiller
 from yolo_lite.workflow.common.optim import EMA, make_optimisers, restore, set_lr
 
 from .augment import Batch
@@ -30,8 +31,7 @@ class Trainer:
 
         torch.manual_seed(config.seed)
         model, network = make_network(classes, photos.boxes[:-1], config)
-        self.objective = Objective(network, config)
-        self.objective.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.objective = Objective(network, config, ranks.device)
         self.ema = EMA(model, config.ema)
         outputs = [layer for layer in model.head.modules() if isinstance(layer, nn.Conv2d) and layer.bias is not None]
         muon = config.optimiser == "muon"
@@ -39,6 +39,8 @@ class Trainer:
             self.objective, outputs, muon, config.lr, config.momentum, config.weight_decay, config.bias_boost
         )
         if config.compile:
+            if isinstance(network, Distiller):
+                network.keep_hooks()  # after the average was copied, which must have none
             self.objective.compile(dynamic=False)
         self.step: Step = partial(training_step, ranks.share(self.objective), self.optimisers, config.batch)
         if ranks.device.type == "cuda" and ranks.count == 1:
