@@ -1,0 +1,45 @@
+"""What a graph costs: parameters, operations and time."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from yolo_lite.blocks import fuse
+from yolo_lite.workflow.inference.detector import Detector
+
+
+def parameter_count(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in model.parameters())
+
+
+def gflops(model: nn.Module, size: int = 640) -> float:
+    """Twice the multiply-adds of the folded model on a square image. HetConv's zeros do not count, though they run."""
+    total = 0
+
+    def count(layer: nn.Conv2d | nn.Linear, _inputs: Any, output: Tensor) -> None:
+        nonlocal total
+        total += 2 * int(layer.weight.count_nonzero()) * (output.numel() // len(layer.weight))
+
+    folded = fuse(model)
+    for layer in folded.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.register_forward_hook(count)
+    with torch.no_grad():
+        folded(torch.zeros(1, 3, size, size))
+    return total / 1e9
+
+
+def frame_rates(detectors: Mapping[str, Detector], image: Tensor, rounds: int = 7) -> dict[str, list[float]]:
+    """Frames a second from a decoded image to boxes, one image at a time, for each round. The detectors take turns."""
+    rates: dict[str, list[float]] = {name: [] for name in detectors}
+    for _ in range(rounds):
+        for name, detector in detectors.items():
+            detector([image])  # warms the caches
+            start = time.perf_counter()
+            for _ in range(5):
+                detector([image])
+            rates[name].append(5 / (time.perf_counter() - start))
+    return rates

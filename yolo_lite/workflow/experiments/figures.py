@@ -1,0 +1,66 @@
+"""The paper's Figures 12 and 13, and what distillation does to a student's activations. All from the first seed."""
+
+import csv
+from pathlib import Path
+
+import torch
+
+from distill.tap import Tap
+from yolo_lite.workflow.common.plots import figure
+from yolo_lite.workflow.inference.detector import Detector
+from yolo_lite.workflow.inference.fitting import fit, stack
+from yolo_lite.workflow.training.networks import FEATURE_TAPS, load_teacher
+from yolo_lite.workflow.training.pictures import draw_detections
+
+from .runs import Job, Runs
+from .tables import CWD_PLUS, STUDENT, TEACHER, Row
+
+SHOWN = 4  # held-out images
+
+
+def plot_convergence(path: Path, runs: Runs, rows: list[Row]) -> None:
+    """Figure 12. Different losses have different scales, so validation is shown as mAP."""
+    with figure(path, 10, 3.8) as drawn:
+        panels = drawn.subplots(1, 2)
+        for row in rows:
+            with (runs.folder(Job(row.experiment, runs.seeds[0])) / "metrics.csv").open() as file:
+                history = list(csv.DictReader(file))
+            for axes, column in zip(panels, ("box", "map50_95")):
+                points = [(int(epoch["epoch"]), float(epoch[column])) for epoch in history if epoch[column]]
+                axes.plot(*zip(*points), ".-", label=row.label)
+        panels[0].set(title="training box loss", xlabel="epoch", yscale="log")
+        panels[1].set(title="validation mAP@50-95", xlabel="epoch")
+        panels[1].legend()
+
+
+def plot_detections(path: Path, runs: Runs, rows: list[Row]) -> None:
+    """Figure 13: a column for each model, at the paper's confidence of 0.5."""
+    images = some_images(runs)
+    with figure(path, 2.2 * len(rows), 2.2 * len(images) + 0.3) as drawn:
+        for column, row in zip(drawn.subplots(len(images), len(rows), squeeze=False).T, rows):
+            detector = Detector.load(runs.weights(Job(row.experiment, runs.seeds[0])), runs.config.device)
+            column[0].set_title(row.label)
+            for axes, picture in zip(column, draw_detections(detector, images, conf=0.5)):
+                axes.imshow(picture)
+                axes.set_axis_off()
+
+
+def plot_activations(path: Path, runs: Runs) -> None:
+    """The mean magnitude over channels at each tap: the teacher's, the student's alone, and the distilled student's."""
+    image, classes = some_images(runs)[0], runs.splits(runs.seeds[0]).train.classes
+    models = {"teacher": TEACHER, "student alone": STUDENT, "student with CWD+": CWD_PLUS}
+    with figure(path, 9, 7) as drawn:
+        for panels, (name, experiment) in zip(drawn.subplots(len(models), 1 + len(FEATURE_TAPS)), models.items()):
+            model = load_teacher(runs.weights(Job(experiment, runs.seeds[0])), classes).eval()
+            with torch.no_grad():
+                _, maps = Tap(model, FEATURE_TAPS)(stack([image]).permute(0, 3, 1, 2) / 255)
+            pictures = [image.permute(1, 2, 0), *(x[0].abs().mean(dim=0) for x in maps)]
+            for axes, picture, title in zip(panels, pictures, [name, *FEATURE_TAPS]):
+                axes.imshow(picture.numpy(), cmap="magma")
+                axes.set_title(title)
+                axes.set_axis_off()
+
+
+def some_images(runs: Runs) -> list[torch.Tensor]:
+    samples = runs.held_out(runs.seeds[0]).samples
+    return [fit(sample.path, runs.config.size).image for sample in samples[:: -(-len(samples) // SHOWN)]]
