@@ -44,7 +44,7 @@ class BoltNet(nn.Module):
     preset   parameters   input       what
     paper     3,213,530   224 x 224   the paper's network, whose gate is constant
     se        3,213,557   224 x 224   the same with a working gate
-    lite         95,000   any size    deeper, with an average over positions in place of the large linear layer
+    lite         96,574   any size    deeper, with an average over positions in place of the large linear layer
     """
 
     def __init__(self, num_classes: int = 2, preset: str = "paper") -> None:
@@ -83,10 +83,11 @@ def lite_layers(num_classes: int) -> tuple[nn.Sequential, nn.Sequential]:
     features = nn.Sequential(
         conv(3, 16, stride=2),  # (N, 16, 48, 48)
         conv(16, 32, stride=2),  # (N, 32, 24, 24)
-        conv(32, 48, stride=2), conv(48, 48), SqueezeExcite(48),  # (N, 48, 12, 12)
-        conv(48, 56, stride=2), conv(56, 56), SqueezeExcite(56),  # (N, 56, 6, 6)
+        conv(32, 48), nn.MaxPool2d(2), SqueezeExcite(48),  # (N, 48, 12, 12)
+        conv(48, 64), nn.MaxPool2d(2), SqueezeExcite(64),  # (N, 64, 6, 6)
+        conv(64, 80),  # (N, 80, 6, 6)
     )  # fmt: skip
-    return features, nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(56, num_classes))
+    return features, nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(80, num_classes))
 
 
 def conv(c_in: int, c_out: int, stride: int = 1) -> nn.Sequential:

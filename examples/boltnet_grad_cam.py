@@ -39,7 +39,7 @@ for _ in range(50):
     optimiser.step()
 
 images, centres = plates(torch.ones(8))
-heat = grad_cam(model, images, classes=1, layer="features.3")  # (8, SIDE, SIDE); an earlier layer has a finer grid
+heat = grad_cam(model, images, classes=1, layer="features.2")  # (8, SIDE, SIDE); an earlier layer has a finer grid
 sheet = torch.cat([torch.cat(list(row), dim=1) for row in (images.mean(dim=1), heat)])
 with open(out, "xb") as file:
     Image.fromarray((255 * sheet).byte().numpy()).save(file, "PNG")

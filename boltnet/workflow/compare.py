@@ -102,7 +102,7 @@ def table(accuracies: Mapping[str, Sequence[float]], num_classes: int, device: t
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows)]
     rows.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(f"{cell!s:{width}}" for cell, width in zip(row, widths)) + " |" for row in rows]
-    hardware = f"{torch.get_num_threads()} CPU threads" if device.type == "cpu" else device
+    hardware = f"the CPU (threads: {torch.get_num_threads()})" if device.type == "cpu" else device
     return "\n".join([*lines, "", NOTES.format(device=hardware)])
 
 

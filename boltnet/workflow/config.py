@@ -7,7 +7,7 @@ from typing import Literal
 from .networks import DEFAULTS, Model
 
 SIZES = range(32, 1025)
-IMAGES_SHOWN = 24_000  # by default, a run is as long as it takes to show the network this many images,
+IMAGES_SHOWN = 15_000  # by default, a run is as long as it takes to show the network this many images,
 EPOCHS = (20, 150)  # within these limits
 
 
@@ -17,7 +17,7 @@ class Augmentation:
 
     flip: float = 0.5
     """Chance of a horizontal flip, and of a vertical one."""
-    degrees: float = 90
+    degrees: float = 45
     """Largest rotation either way."""
     zoom: float = 0.25
     """Each side is stretched by a factor of up to exp(zoom) either way."""
@@ -42,7 +42,7 @@ class TrainConfig:
     model: Model = "lite"
     """A preset of BoltNet, or one of the paper's baselines. All start from random weights."""
     epochs: int | None = None
-    """By default enough to show 24,000 images, but 20 to 150."""
+    """By default enough to show 15,000 images, but 20 to 150."""
     size: int | None = None
     """The input's side in pixels. By default the model's own."""
     batch: int = 32
@@ -53,7 +53,7 @@ class TrainConfig:
     """Muon leaves the last layer, biases and norms to AdamW. SGD has no momentum."""
     lr: float | None = None
     """The highest learning rate. By default the model's own, which suits Muon."""
-    weight_decay: float = 0.05
+    weight_decay: float = 0.2
     schedule: Literal["linear", "plateau"] = "linear"
     """Warm up and then fall to 0, or fall to a tenth whenever the validation loss stalls."""
     patience: int | None = None

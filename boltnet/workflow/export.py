@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from yolo_lite.workflow.common.files import refuse_inside
-from yolo_lite.workflow.common.onnx_export import export_onnx
+from yolo_lite.workflow.common.onnx_export import check_target, export_onnx
 
 from .networks import load_network
 from .photos import find_photos
@@ -23,6 +23,7 @@ def export(weights: Path, /, out: Path, int8: Path | None = None) -> None:
         out: The new .onnx file. It carries the class names and the size.
         int8: The dataset whose training images calibrate int8 arithmetic. Without it, the file computes in float32.
     """
+    check_target(out)
     network, card = load_network(weights)
     calibration = None
     if int8 is not None:

@@ -23,8 +23,8 @@ class Defaults(NamedTuple):
 DEFAULTS = {
     "paper": Defaults(224, False, 0.002),
     "se": Defaults(224, False, 0.002),
-    "lite": Defaults(96, True, 0.01),
-    "resnet18": Defaults(224, True, 0.002),
+    "lite": Defaults(96, True, 0.02),
+    "resnet18": Defaults(224, True, 0.001),
     "alexnet": Defaults(224, False, 0.0005),
     "inception_v3": Defaults(299, False, 0.002),
     "mobilenet_v2": Defaults(224, True, 0.002),

@@ -1,7 +1,6 @@
 """A dataset as labelled photos: a folder for each class, or a detection dataset whose boxes become crops."""
 
 import hashlib
-import logging
 import os
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,14 +8,13 @@ from pathlib import Path
 
 from torch import Tensor
 
-from yolo_lite.workflow.common.images import image_shape, list_images
+from yolo_lite.workflow.common.images import image_shape, is_image, list_files, list_images
+from yolo_lite.workflow.data.coco import read_coco
 from yolo_lite.workflow.data.dataset import read_split
 from yolo_lite.workflow.data.labels import MAX_CLASSES, Source, class_name
 from yolo_lite.workflow.data.layout import find_source
 from yolo_lite.workflow.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, composed, split_named
 from yolo_lite.workflow.data.problems import Problems
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +49,27 @@ class Photos:
 
 def find_photos(data: str | Path) -> Photos:
     """The dataset at `data`. If it has boxes, they are its labels. Otherwise its folders' names are."""
-    problems = Problems()
-    source = find_source(data, problems)
-    root = Path(os.path.abspath(Path(data).expanduser()))
-    # Without boxes, `problems` only says that there are none, which matters unless the folders are classes.
-    if source.splits or not root.is_dir() or not (folders := class_folders(root)):
-        found = from_boxes(source, problems)
+    root, problems = Path(os.path.abspath(Path(data).expanduser())), Problems()
+    if not root.is_dir() or has_boxes(root):
+        found = from_boxes(find_source(data, problems), problems)
+    elif folders := class_folders(root):
+        found = from_folders(root, folders, problems)
     else:
-        found = from_folders(root, folders, problems := Problems())
+        raise ValueError(f"{data}: it has neither class folders, such as `present` and `missing`, nor label files")
     problems.settle()
     return found
 
 
+def has_boxes(root: Path) -> bool:
+    """Whether a folder holds a data.yaml, a label file named after an image, or a COCO file."""
+    files = list_files(root)
+    stems = {file.stem for file in files if is_image(file)}
+    if any(f.name == "data.yaml" or (f.suffix.lower() in (".txt", ".xml") and f.stem in stems) for f in files):
+        return True
+    return any(read_coco(file, Problems()) is not None for file in files if file.suffix.lower() == ".json")
+
+
 def from_boxes(source: Source, problems: Problems) -> Photos:
-    if not source.splits:
-        problems.error(f"{source.root}: it has no class folders either, such as `present` and `missing`")
     splits = {}
     for split in source.splits:
         samples = read_split(source, split, problems).samples

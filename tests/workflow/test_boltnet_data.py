@@ -63,7 +63,7 @@ def test_every_problem_is_named_at_once(tmp_path):
 
 def test_a_detection_dataset_without_labels_is_not_taken_for_classes(tmp_path):
     write_classes(tmp_path, {"train": 1, "val": 1}, {"images": 0})
-    with pytest.raises(ValueError, match=r"(?s)no labels found.*no class folders"):
+    with pytest.raises(ValueError, match="neither class folders"):
         find_photos(tmp_path)
 
 
