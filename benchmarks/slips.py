@@ -81,7 +81,7 @@ def plant(slips: list[Slip]) -> bool:
         for slip in slips:
             result = outcome(tree, slip)
             caught += result == "caught"
-            print(f"{result:<8}{slip.file}: {slip.right} => {slip.wrong}", flush=True)
+            print(f"{result:<6} {slip.file}: {slip.right} => {slip.wrong}", flush=True)
     print(f"The tests caught {caught} of {len(slips)} slips.")
     return caught == len(slips)
 

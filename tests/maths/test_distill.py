@@ -145,6 +145,14 @@ def test_the_distiller_leaves_no_trace_in_either_model(images):
     assert not any(layer._forward_hooks for layer in student)
 
 
+def test_hooks_that_are_kept_give_the_same_losses(images):
+    distiller = Distiller(network(4), network(6), images, features=["1"], logits=["3"])
+    wanted = [distiller(x) for x in images.chunk(2)]
+    distiller.keep_hooks()
+    assert_close([distiller(x) for x in images.chunk(2)], wanted)
+    assert len(distiller.student[1]._forward_hooks) == 1
+
+
 def test_a_tap_that_is_absent_idle_or_of_another_size_is_named(images):
     student, teacher = network(4), network(6)
     student[0].spare = nn.Identity()

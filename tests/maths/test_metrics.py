@@ -132,6 +132,8 @@ def test_a_surer_detection_of_the_wrong_class_does_not_take_the_box():
 def test_a_detection_on_two_objects_takes_only_the_one_that_it_fits_best(label):
     found, truth = image((A, 0, 0.9)), image((A, 0), ((0, 0, 8, 10), label))
     assert check_against_pycocotools([found], [truth]).confusion[:, 0].tolist() == [1, 0, 0, 0]
+    both = image((A, 0, 0.9), ((0, 0, 8, 10), label, 0.8))
+    assert check_against_pycocotools([both], [truth]).map50_95 == 1
 
 
 @given(st.integers(0, 8), st.integers(0, 20), seeds)
