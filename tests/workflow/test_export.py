@@ -78,7 +78,7 @@ def test_int8_stays_close_to_float(files, device):
         Detector.load(files / "int8.onnx", device).network(batch), (expected.boxes(), expected.scores())
     ):
         assert (found - wanted).abs().mean() < 0.25 * wanted.std(dim=0).mean()  # of what changes from image to image
-    assert "openvino_telemetry" not in sys.modules
+    assert "openvino_telemetry" not in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 def test_int8_runs_on_integers_up_to_the_last_layers(files, tmp_path):

@@ -1,6 +1,7 @@
 """From an image to the network's input: shrunk or enlarged to the model's size, then padded right and below."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from yolo_lite.workflow.common.arrays import ImageLike, as_image
-from yolo_lite.workflow.common.images import fit_shape, read_image, resize
+from yolo_lite.workflow.common.images import fit_shape, resize
 from yolo_lite.workflow.common.sources import map_ahead
 
 PAD = 114  # the grey of the padding, as in training
@@ -30,8 +31,8 @@ def fit(source: ImageLike, size: int) -> Fitted:
 
 def fit_each(sources: Iterable[ImageLike], size: int) -> Iterator[Fitted]:
     """`fit` for a stream. The next files are decoded on other threads meanwhile."""
-    decoded = map_ahead(lambda source: read_image(source) if isinstance(source, str | Path) else source, sources)
-    return (fit(image, size) for image in decoded)
+    for are_files, group in groupby(sources, lambda source: isinstance(source, str | Path)):
+        yield from (fit(image, size) for image in (map_ahead(as_image, group) if are_files else group))
 
 
 def input_shape(image: Tensor) -> tuple[int, int]:
