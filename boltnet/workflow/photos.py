@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from yolo_lite.workflow.common.images import image_shape, is_image, list_files, list_images
@@ -24,6 +25,13 @@ class Photo:
     path: Path
     labels: list[int]  # one for each box, or one for the whole photo
     boxes: Tensor | None = None  # (n, 4) corners in the upright photo's pixels
+
+    def objects(self) -> Tensor:
+        """(n, 5): each box's label, centre, width and height as shares of the photo's sides, for `match_copies`."""
+        if self.boxes is None:
+            return torch.empty(0, 5)
+        start, end = (self.boxes.view(-1, 2, 2) / torch.tensor(image_shape(self.path)[::-1])).unbind(dim=1)
+        return torch.cat([torch.tensor(self.labels)[:, None], (start + end) / 2, end - start], dim=1)
 
 
 @dataclass(frozen=True)

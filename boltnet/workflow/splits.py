@@ -60,8 +60,9 @@ def find_copies(parts: list[list[Path]], photos: Photos) -> dict[Path, Path]:
 
     Those are look-alikes, such as clean renderings of one part. Of them, only files with the same bytes are copies.
     """
-    original = match_copies(parts)
-    labels = {photo.path: set(photo.labels) for split in photos.splits.values() for photo in split}
+    at = {photo.path: photo for split in photos.splits.values() for photo in split}
+    original = match_copies(parts, lambda path: at[path].objects())
+    labels = {path: set(photo.labels) for path, photo in at.items()}
     in_class = Counter(label for path in original for label in labels[path])
     in_group = Counter((first, label) for path, first in original.items() for label in labels[path])
     alike = {first for (first, label), count in in_group.items() if count > max(in_class[label] / 2, FEW_COPIES)}

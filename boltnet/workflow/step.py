@@ -22,6 +22,8 @@ class Step:
         assert config.size is not None and config.lr is not None, "the config must be completed"
         self.network, self.smoothing, self.device = network, config.smoothing, device
         self.augment = Augment(config.augmentation, config.size).to(device)
+        if device.type == "cpu":
+            speed_up_narrow_norms(network)
         self.optimisers: list[torch.optim.Optimizer]
         if config.optimiser == "sgd":
             rate = torch.tensor(config.lr, device=device)
@@ -42,6 +44,27 @@ class Step:
         for optimiser in self.optimisers:
             optimiser.step()
         return torch.stack([loss.detach() * len(labels), (logits.argmax(dim=1) == labels).sum()])
+
+
+def speed_up_narrow_norms(network: nn.Module) -> None:
+    """Run BatchNorms of under 16 channels with channels first, in a network that has them last.
+
+    The CPU's kernel for channels last works on one pixel's channels at a time, and the paper's 5 and 11 do not fill a
+    vector. Even with the copies there and back, this halves the time of that network's forward and backward pass.
+    """
+    first, last = torch.contiguous_format, torch.channels_last
+    for norm in network.modules():
+        if isinstance(norm, nn.BatchNorm2d) and norm.num_features < 16:
+            norm.register_forward_pre_hook(lambda module, inputs: lay_out(inputs[0], first, gradient=last))
+            norm.register_forward_hook(lambda module, inputs, output: lay_out(output, last, gradient=first))
+
+
+def lay_out(maps: Tensor, layout: torch.memory_format, gradient: torch.memory_format) -> Tensor:
+    """The same values in another memory layout. Their gradient goes back in the layout `gradient`."""
+    maps = maps.contiguous(memory_format=layout)
+    if maps.requires_grad:
+        maps.register_hook(lambda grad: grad.contiguous(memory_format=gradient))
+    return maps
 
 
 def linear_schedule(progress: float) -> float:

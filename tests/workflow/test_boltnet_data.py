@@ -134,6 +134,7 @@ def test_boxes_become_crops_that_stay_with_their_photo(tmp_path):
     made, _ = make_splits(find_photos(write_boxes(tmp_path / "data", 7)), seed=0)
     assert tally(made) == {"train": both(5), "val": both(1), "test": both(1)}
     assert len({photo.path for split in made.splits.values() for photo in split}) == 7
+    assert made.splits["test"][0].objects().tolist() == [[0, 0.25, 0.25, 0.5, 0.5], [1, 0.75, 0.5, 0.5, 1]]
     frames, labels = load_frames(made.splits["test"], 20, tmp_path)
     assert [made.classes[label] for label in labels] == ["present", "missing"]
     assert frames[0].float().mean() > 170 and frames[1].float().mean() < 80

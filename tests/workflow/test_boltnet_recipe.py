@@ -1,17 +1,19 @@
 """Augmentation, schedules and scores, each against an independent computation."""
 
+import copy
 import math
 from dataclasses import asdict
 
 import pytest
 import torch
 
+from boltnet import BoltNet
 from boltnet.workflow.augment import Augment
 from boltnet.workflow.compare import gate_verdict
 from boltnet.workflow.config import Augmentation, TrainConfig
 from boltnet.workflow.pixels import frame_side, to_input
 from boltnet.workflow.scores import Z, make_report, wilson_interval
-from boltnet.workflow.step import linear_schedule, plateau_schedule
+from boltnet.workflow.step import linear_schedule, plateau_schedule, speed_up_narrow_norms
 
 
 def augmented(frames, size=28, **settings):
@@ -68,6 +70,16 @@ def test_erasing_fills_one_rectangle_in_about_half_the_images():
     assert torch.equal(erased, erased.any(dim=2)[:, :, None] & erased.any(dim=1)[:, None])
     areas = erased.float().mean(dim=(1, 2))
     assert 80 < areas.count_nonzero() < 120 and 0.28 < areas.max() < 0.37
+
+
+def test_the_faster_layout_changes_no_result():
+    plain = BoltNet().features[:-1].to(torch.float64, memory_format=torch.channels_last)  # without the dropout
+    faster, images = copy.deepcopy(plain), torch.randn(2, 3, 16, 16, dtype=torch.float64)
+    speed_up_narrow_norms(faster)
+    for network in (plain, faster):
+        network(images).square().sum().backward()
+    torch.testing.assert_close(faster.state_dict(), plain.state_dict())
+    torch.testing.assert_close([p.grad for p in faster.parameters()], [p.grad for p in plain.parameters()])
 
 
 def test_schedules():
