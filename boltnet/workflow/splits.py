@@ -111,7 +111,7 @@ def evaluation_split(photos: Photos, split: str, seed: int, run: Path) -> list[P
     own, train = photos.splits.get(split), photos.splits.get("train", [])
     if (run / RECORD).exists():
         record = json.loads((run / RECORD).read_bytes())
-        names = set(record["made"].get(split, []))
+        names = set(record.get("made", {}).get(split, []))  # a detector's record has no such entry
         recorded = [photo for photo in train if photos.name(photo) in names]
         if recorded and (own is None or record["summary"] == photos.summary()):
             return recorded
