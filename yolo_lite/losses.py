@@ -38,8 +38,8 @@ def measure(pred: Tensor, target: Tensor) -> Pair:
     x1, y1, x2, y2 = widen(pred).unbind(dim=-1)
     x1_gt, y1_gt, x2_gt, y2_gt = widen(target).unbind(dim=-1)
     w, h, w_gt, h_gt = x2 - x1, y2 - y1, x2_gt - x1_gt, y2_gt - y1_gt
-    shared_w = (x2.minimum(x2_gt) - x1.maximum(x1_gt)).clamp(min=0)
-    shared_h = (y2.minimum(y2_gt) - y1.maximum(y1_gt)).clamp(min=0)
+    shared_w = (x2.minimum(x2_gt) - x1.maximum(x1_gt)).relu()  # unlike clamp, has no slope at 0 in any release
+    shared_h = (y2.minimum(y2_gt) - y1.maximum(y1_gt)).relu()
     intersection = shared_w * shared_h
     iou = intersection / (w * h + w_gt * h_gt - intersection).clamp(min=TINY)
     w_c = x2.maximum(x2_gt) - x1.minimum(x1_gt)

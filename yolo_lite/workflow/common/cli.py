@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import io
 import logging
 import platform
 import sys
@@ -31,6 +32,8 @@ def run_command(program: str, commands: Mapping[str, Command], argv: Sequence[st
     name = parser.parse_args(argv[:1]).name
 
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack the letters of a class's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     for package in ("yolo_lite", "boltnet"):
         logging.getLogger(package).setLevel(logging.INFO)

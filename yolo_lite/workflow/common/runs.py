@@ -75,6 +75,8 @@ class Run:
             refuse_used(self.folder)
         elif self.resume:
             before = json.loads(self.config_file.read_bytes())
+            if not isinstance(before, dict):
+                raise ValueError(f"cannot resume {self.folder}: its {self.config_file.name} is not a run's")
             names = [name for name in {**before, **self.settings} if before.get(name) != self.settings.get(name)]
             changes = [f"{name} was {before.get(name)!r} and is now {self.settings.get(name)!r}" for name in names]
             if changes:

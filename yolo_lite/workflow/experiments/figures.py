@@ -28,7 +28,7 @@ def plot_convergence(path: Path, runs: Runs, rows: list[Row]) -> None:
             for axes, column in zip(panels, ("box", "map50_95")):
                 points = [(int(epoch["epoch"]), float(epoch[column])) for epoch in history if epoch[column]]
                 axes.plot(*zip(*points), ".-", label=row.label)
-        panels[0].set(title="training box loss", xlabel="epoch", yscale="log")
+        panels[0].set(title="training box loss", xlabel="epoch")
         panels[1].set(title="validation mAP@50-95", xlabel="epoch")
         panels[1].legend()
 

@@ -79,7 +79,7 @@ def verdict(claim: Claim, table: Table, measured: Measured) -> list[str]:
     repeats = {tuple(values[claim.metric]) for values in measured.values()}  # a set, as rows share their graph's speed
     gain, margin, word = judge(better, worse, claimed, pooled_spread(repeats))
     found = f"{gain:+.1f}" + ("" if margin is None else f" ± {margin:.1f}")
-    return [f"{claim.better} beats {claim.worse} in {COLUMNS[claim.metric]}", f"{claimed:+.1f}", found, word]
+    return [f"{claim.better} over {claim.worse}, in {COLUMNS[claim.metric]}", f"{claimed:+.1f}", found, word]
 
 
 def markdown(header: list[str], rows: Iterable[list[str]]) -> str:

@@ -157,4 +157,9 @@ TABLES = {
             Claim("soft targets", "YOLOv8n, 6x epochs", gain=0),
         ],
     ),
+    8: Table(
+        "The headline alone",
+        [BASE_ROW, TEACHER_ROW, CWD_PLUS_ROW],
+        [Claim("CWD+", "YOLOv8n", "map50"), Claim("CWD+", "YOLOv8n")],
+    ),
 }
