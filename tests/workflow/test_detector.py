@@ -1,5 +1,7 @@
 """From any kind of image to boxes in its own pixels, whole or in tiles."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -137,6 +139,15 @@ SURVEYS = {
 def test_tiles_give_one_box_for_each_object(survey):
     width, height, objects = SURVEYS[survey]
     assert rows(detect_tiled(exact_detector(), as_image(paint(width, height, objects)))) == sorted(objects)
+
+
+def test_a_tile_is_as_large_as_a_training_photo():
+    detector, objects = exact_detector(64), [(0, 20, 20, 60, 60)]
+    detector.card = dataclasses.replace(detector.card, photo_size=256)
+    shapes, find = [], detector.network
+    detector.network = lambda batch: shapes.append(batch.shape) or find(batch)
+    assert rows(detect_tiled(detector, as_image(paint(512, 256, objects)))) == objects
+    assert shapes == [(3, 64, 64, 3)]
 
 
 def test_a_sliver_that_one_tile_takes_for_another_class_is_left_to_the_tile_that_sees_it_whole():

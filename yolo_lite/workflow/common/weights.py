@@ -34,17 +34,18 @@ class ModelCard:
     classes: list[str]
     size: int  # the input's longer side in pixels
     seed: int = 0  # of the run, and so of any split that the run made
+    photo_size: int = 0  # the training photos' median longer side in pixels, or 0 if that is unknown
 
     def metadata(self) -> dict[str, str]:
         return stamp(asdict(self))
 
     @classmethod
     def read(cls, metadata: Mapping[str, str], path: Path, kind: Kind) -> "ModelCard":
-        match unstamp(metadata, path, kind):
+        match description := unstamp(metadata, path, kind):
             case {"model": str(model), "classes": list(classes), "size": int(size), "seed": int(seed)} if (
                 0 < size <= MAX_SIZE
             ):
-                return cls(kind, model, [str(name) for name in classes], size, seed)
+                return cls(kind, model, [str(name) for name in classes], size, seed, description.get("photo_size", 0))
         raise ValueError(f"{path} is damaged: it does not give its model, classes and size")
 
 

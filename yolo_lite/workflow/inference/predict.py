@@ -37,7 +37,7 @@ def predict(
         out: A new or empty folder.
         conf: The lowest score to keep.
         tile: Search large images in overlapping tiles, instead of shrinking them to the model's size.
-        tile_size: A tile's side in pixels, best that of a training photo. Implies --tile. By default the model's size.
+        tile_size: A tile's side in pixels. Implies --tile. By default that of the photos the model was trained on.
         labels: Also write YOLO label files, to correct in a labelling tool.
         no_pictures: Leave out the pictures.
         device: Such as cpu, cuda:1, or openvino for an .onnx file. By default the GPU, if there is one.

@@ -20,9 +20,9 @@ SAME = 0.5  # the IoU, within what both tiles show, above which two boxes are on
 
 
 def detect_tiled(detector: Detector, image: Tensor, side: int | None = None, conf: float = CONF) -> Detections:
-    """Detections in a uint8 (3, H, W) image, from square tiles of `side` pixels, by default the model's size.
+    """Detections in a uint8 (3, H, W) image, from square tiles of `side` pixels.
 
-    Choose `side` so that a tile shows about as much as one training photo did.
+    By default a tile is as large as a training photo, so that objects look as large as they did in training.
     """
     side = tile_side(detector, side)
     _, height, width = image.shape
@@ -34,7 +34,7 @@ def detect_tiled(detector: Detector, image: Tensor, side: int | None = None, con
 def tile_side(detector: Detector, side: int | None) -> int:
     if side is not None and side < 32:
         raise ValueError(f"a tile's side is at least 32 pixels, not {side}")
-    return side or detector.size
+    return side or max(32, detector.card.photo_size or detector.size)
 
 
 def spans(length: int, side: int) -> list[tuple[int, int]]:

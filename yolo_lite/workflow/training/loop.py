@@ -1,6 +1,7 @@
 """A training run from a dataset to a folder of weights, scores and pictures."""
 
 import math
+import statistics
 import time
 import zlib
 from dataclasses import asdict
@@ -46,7 +47,8 @@ def train_on(splits: Splits, out: Path, config: TrainConfig, resume: bool = Fals
 
 
 def run_epochs(run: Run, splits: Splits, config: TrainConfig, ranks: Ranks) -> None:
-    card = ModelCard("detector", config.model, splits.train.classes, config.size, config.seed)
+    photo_size = statistics.median_low(max(sample.shape) for sample in splits.train.samples)
+    card = ModelCard("detector", config.model, splits.train.classes, config.size, config.seed, photo_size)
     trainer = Trainer(Photos(splits.train, config.size, run.folder), card.classes, config, ranks)
     val = Photos(splits.val, config.size, run.folder)
     if state := run.begin():
