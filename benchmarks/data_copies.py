@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
-from yolo_lite.workflow.common.copies import match_copies
-from yolo_lite.workflow.data.layout import find_source
-from yolo_lite.workflow.data.problems import Problems
+from yolo_lite.workflow.common.data.copies import match_copies
+from yolo_lite.workflow.common.data.layout import find_source
+from yolo_lite.workflow.common.data.problems import Problems
 
 Change = Callable[[Image.Image, random.Random], Image.Image]
 

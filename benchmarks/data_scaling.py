@@ -23,8 +23,8 @@ import torch
 from PIL import Image, ImageChops
 
 from yolo_lite import load_dataset
-from yolo_lite.workflow.data.check import check
-from yolo_lite.workflow.data.splits import training_splits
+from yolo_lite.workflow.common.data.check import check
+from yolo_lite.workflow.common.data.splits import training_splits
 
 
 def write_tenfold(data: Path, folder: Path) -> None:

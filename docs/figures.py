@@ -21,8 +21,8 @@ from torchvision.transforms.functional import to_tensor
 from yolo_lite import losses
 from yolo_lite.assigner import Assignment, Targets, assign
 from yolo_lite.blocks import HetConv
+from yolo_lite.workflow.common.data.synthetic import CLASSES, draw_scene
 from yolo_lite.workflow.common.plots import figure
-from yolo_lite.workflow.data.synthetic import CLASSES, draw_scene
 from yolo_lite.workflow.inference.detector import load_model
 from yolo_lite.yolov8 import BINS, YOLO, Predictions
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from yolo_lite import Detector, TrainConfig, train
 from yolo_lite.blocks import C2f, Conv
 from yolo_lite.models import MODELS
-from yolo_lite.workflow.data.synthetic import write_dataset
+from yolo_lite.workflow.common.data.synthetic import write_dataset
 from yolo_lite.yolov8 import YOLO, yolov8n
 
 

@@ -13,8 +13,8 @@ import torch
 from yolo_lite import build_model
 from yolo_lite.criterion import BOX_LOSSES
 from yolo_lite.models import MODELS
+from yolo_lite.workflow.common.data.synthetic import CLASSES, write_dataset
 from yolo_lite.workflow.common.weights import ModelCard, save_weights
-from yolo_lite.workflow.data.synthetic import CLASSES, write_dataset
 from yolo_lite.workflow.inference.export import export
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .blocks import fuse
     from .models import build_model
-    from .workflow.data.dataset import load_dataset
+    from .workflow.common.data.dataset import load_dataset
     from .workflow.inference.detector import Detector
     from .workflow.training.config import TrainConfig
     from .workflow.training.loop import train
@@ -20,7 +20,7 @@ __all__ = ["Detector", "TrainConfig", "build_model", "fuse", "load_dataset", "tr
 HOMES = {
     "fuse": ".blocks",
     "build_model": ".models",
-    "load_dataset": ".workflow.data.dataset",
+    "load_dataset": ".workflow.common.data.dataset",
     "Detector": ".workflow.inference.detector",
     "TrainConfig": ".workflow.training.config",
     "train": ".workflow.training.loop",

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from yolo_lite.workflow.common.data.synthetic import CLASSES, draw_scene
 from yolo_lite.workflow.common.drawing import contact_sheet
 from yolo_lite.workflow.common.files import refuse_used
 from yolo_lite.workflow.common.images import list_images, read_image
-from yolo_lite.workflow.data.synthetic import CLASSES, draw_scene
 
 from .config import TrainConfig
 from .pixels import crop_boxes

@@ -9,13 +9,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from yolo_lite.workflow.common.data.coco import read_coco
+from yolo_lite.workflow.common.data.dataset import read_split
+from yolo_lite.workflow.common.data.labels import MAX_CLASSES, Source, class_name
+from yolo_lite.workflow.common.data.layout import find_source
+from yolo_lite.workflow.common.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, composed, split_named
+from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.images import image_shape, is_image, list_files, list_images
-from yolo_lite.workflow.data.coco import read_coco
-from yolo_lite.workflow.data.dataset import read_split
-from yolo_lite.workflow.data.labels import MAX_CLASSES, Source, class_name
-from yolo_lite.workflow.data.layout import find_source
-from yolo_lite.workflow.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, composed, split_named
-from yolo_lite.workflow.data.problems import Problems
 
 
 @dataclass(frozen=True, eq=False)

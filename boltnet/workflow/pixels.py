@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from yolo_lite.workflow.common.images import read_image, resize
-from yolo_lite.workflow.common.store import store_images, threaded
+from yolo_lite.workflow.common.store import store_images
+from yolo_lite.workflow.common.threads import map_ahead
 
 from .photos import Photo
 
@@ -45,7 +46,7 @@ def load_frames(photos: Sequence[Photo], size: int, folder: Path) -> tuple[Tenso
 
 def stream_frames(photos: Iterable[Photo], size: int) -> Iterator[Tensor]:
     """A uint8 frame (3, F, F) for each label of each photo, decoded on several threads."""
-    return chain.from_iterable(threaded(lambda photo: read_frames(photo, size), photos))
+    return chain.from_iterable(map_ahead(lambda photo: read_frames(photo, size), photos))
 
 
 def read_frames(photo: Photo, size: int) -> list[Tensor]:

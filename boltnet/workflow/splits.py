@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from yolo_lite.workflow.common.copies import match_copies
-from yolo_lite.workflow.data.splits import SAME_SET
+from yolo_lite.workflow.common.data.copies import match_copies
+from yolo_lite.workflow.common.data.splits import SAME_SET
 
 from .photos import Photo, Photos
 

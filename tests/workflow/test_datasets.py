@@ -28,7 +28,7 @@ from tests.workflow.dataset_files import (
     write_voc,
     write_yolo,
 )
-from yolo_lite.workflow.data.dataset import MissingSplit, load_dataset
+from yolo_lite.workflow.common.data.dataset import MissingSplit, load_dataset
 
 BOTH = TRAIN | VAL
 CLASS_LINES = "normal\nmissing\n"

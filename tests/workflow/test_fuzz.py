@@ -18,8 +18,8 @@ from tests.workflow.dataset_files import (
     write_voc,
     write_yolo,
 )
+from yolo_lite.workflow.common.data.dataset import load_dataset
 from yolo_lite.workflow.common.images import image_shape, read_image
-from yolo_lite.workflow.data.dataset import load_dataset
 
 ROUNDS = 120 * int(os.environ.get("YOLO_LITE_FUZZ", 1))
 # No slash, here or in the files that hold paths: a damaged path must not lead out of the test's folder.

@@ -9,15 +9,15 @@ import zlib
 import pytest
 
 from tests.workflow.dataset_files import TRAIN, coco_document, voc_text, write, write_images
+from yolo_lite.workflow.common.data.dataset import load_dataset
+from yolo_lite.workflow.common.data.documents import MAX_JSON_BYTES, MAX_LABEL_BYTES, MAX_LIST_BYTES, MAX_YAML_BYTES
+from yolo_lite.workflow.common.data.labels import MAX_BOXES, MAX_CLASSES
 from yolo_lite.workflow.common.images import image_shape
-from yolo_lite.workflow.data.dataset import load_dataset
-from yolo_lite.workflow.data.documents import MAX_JSON_BYTES, MAX_LABEL_BYTES, MAX_LIST_BYTES, MAX_YAML_BYTES
-from yolo_lite.workflow.data.labels import MAX_BOXES, MAX_CLASSES
 
 # Once torch is imported, the process gets 300 MB and 10 seconds of processor time more for all the datasets.
 UNDER_A_CAP = """
 import json, resource, sys, time
-from yolo_lite.workflow.data.dataset import load_dataset
+from yolo_lite.workflow.common.data.dataset import load_dataset
 
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + 300 * 2**20,) * 2)

@@ -46,7 +46,7 @@ def test_figures_12_and_13_come_with_tables_1_and_6(quick, squares, tmp_path, mo
             str(squares),
             "--out",
             str(tmp_path / "out"),
-            *"--size 64 --epochs 1 --seeds 1 --table 1 6".split(),
+            *["--size", "64", "--epochs", "1", "--seeds", "1", "--table", "1", "6"],
         ]
     )
     assert {file.name for file in (tmp_path / "out").glob("*.png")} == {"figure12.png", "figure13.png"}

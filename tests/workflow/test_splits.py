@@ -6,8 +6,8 @@ import pytest
 from PIL import ImageOps
 
 from tests.workflow.dataset_files import save, texture, write, write_photos
-from yolo_lite.workflow.data.dataset import MissingSplit, load_dataset
-from yolo_lite.workflow.data.splits import evaluation_split, training_splits
+from yolo_lite.workflow.common.data.dataset import MissingSplit, load_dataset
+from yolo_lite.workflow.common.data.splits import evaluation_split, training_splits
 
 
 def photos(seeds, prefix="p"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from yolo_lite import load_dataset
-from yolo_lite.workflow.data.synthetic import CLASSES, draw_scene, write_dataset
+from yolo_lite.workflow.common.data.synthetic import CLASSES, draw_scene, write_dataset
 
 
 def test_a_scene_has_two_to_four_whole_fasteners_and_all_states_turn_up():

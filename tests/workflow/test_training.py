@@ -38,9 +38,8 @@ def test_a_detector_learns_and_eval_gives_the_runs_own_score(quick, tmp_path):
 
 WATCHED = """
 import sys
-seen = []
-sys.addaudithook(lambda event, args: event in ("socket.connect", "socket.getaddrinfo", "socket.sendto", "pickle.find_class")
-                 and seen.append((event, args)))
+seen, watched = [], ("socket.connect", "socket.getaddrinfo", "socket.sendto", "pickle.find_class")
+sys.addaudithook(lambda event, args: event in watched and seen.append((event, args)))
 from yolo_lite.__main__ import main
 main(["demo", "--scenes", "6", "--epochs", "1", "--device", "cpu"])
 main(["eval", "runs/demo/student/best.safetensors", "runs/demo/data"])

@@ -1,1 +1,1 @@
-"""The workflow layer: everything that touches files, devices or users. It imports the mathematics, never the reverse."""
+"""The workflow layer: all that touches files, devices or users. It imports the mathematics, never the reverse."""

@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from yolo_lite.workflow.common.data.dataset import load_dataset
+from yolo_lite.workflow.common.data.synthetic import CLASSES, write_dataset
 from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
 from yolo_lite.workflow.common.files import refuse_used
-from yolo_lite.workflow.data.dataset import load_dataset
-from yolo_lite.workflow.data.synthetic import CLASSES, write_dataset
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import evaluate
 from yolo_lite.workflow.training.distillation import RECIPES, distill

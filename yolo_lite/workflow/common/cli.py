@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import inspect
 import io
 import logging
 import platform
@@ -51,7 +52,7 @@ def call(program: str, command: Command, argv: list[str]) -> None:
 
     module = import_module(command.module)
     function = getattr(module, command.function)
-    description = function.__doc__
+    description = inspect.cleandoc(function.__doc__).partition("Args:")[0].strip()  # the flags show the rest
     if "recipe" in function.__annotations__:
         parser = argparse.ArgumentParser(prog=program, add_help=False, allow_abbrev=False)
         parser.add_argument("--recipe", choices=list(module.RECIPES), default="default")

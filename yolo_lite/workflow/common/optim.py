@@ -3,11 +3,14 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from .hardware import fast_dtype
+
+Model = TypeVar("Model", bound=nn.Module)
 
 # Two minimax steps take every singular value from 0.025 up to within 0.5 of 1. The customary five cost more than
 # twice as much and train no better here.
@@ -116,10 +119,10 @@ def restore(optimiser: torch.optim.Optimizer, saved: dict) -> None:
         }
 
 
-class EMA:
+class EMA(Generic[Model]):
     """`model` is a copy whose weights and statistics average those of the last `horizon` of all steps so far."""
 
-    def __init__(self, model: nn.Module, horizon: float) -> None:
+    def __init__(self, model: Model, horizon: float) -> None:
         self.model, self.horizon = copy.deepcopy(model).eval().requires_grad_(False), horizon
         self.current, self.average = (
             [value for value in m.state_dict().values() if value.is_floating_point()] for m in (model, self.model)

@@ -3,23 +3,19 @@
 import glob
 import logging
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from itertools import count, groupby
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from torch import Tensor
 
 from .files import refuse_inside, refuse_used
 from .images import is_image, list_files, read_image
+from .threads import map_ahead
 from .video import is_video, read_video
 
 log = logging.getLogger(__name__)
-In = TypeVar("In")
-Out = TypeVar("Out")
-WORKERS = min(4, os.cpu_count() or 1)  # threads that decode or encode pictures, which Pillow does without the GIL
 
 
 class Frame(NamedTuple):
@@ -110,15 +106,3 @@ def expand(pattern: str | Path) -> list[str]:
 
 def media_in(folder: Path) -> Iterator[Path]:
     return (path for path in list_files(folder) if is_image(path) or is_video(path))
-
-
-def map_ahead(function: Callable[[In], Out], items: Iterable[In], workers: int = WORKERS) -> Iterator[Out]:
-    """`map` on threads, in order, never more than `workers` items ahead of its reader."""
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Out]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -1,17 +1,12 @@
 """Decode a dataset once, into a file that the system keeps in memory as far as there is room."""
 
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
-
-Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
 def store_images(images: Iterable[Tensor], count: int, shape: tuple[int, int], folder: Path, fill: int = 0) -> Tensor:
@@ -33,16 +28,3 @@ def store_images(images: Iterable[Tensor], count: int, shape: tuple[int, int], f
         if error.errno is None:  # an image's own message
             raise
         raise OSError(f"cannot keep the decoded images in {folder}: {error.strerror}") from error
-
-
-def threaded(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on as many threads as torch has, in order, and only a few items ahead of the reader."""
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 4 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

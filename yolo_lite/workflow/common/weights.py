@@ -41,11 +41,15 @@ class ModelCard:
 
     @classmethod
     def read(cls, metadata: Mapping[str, str], path: Path, kind: Kind) -> "ModelCard":
-        match description := unstamp(metadata, path, kind):
-            case {"model": str(model), "classes": list(classes), "size": int(size), "seed": int(seed)} if (
-                0 < size <= MAX_SIZE
-            ):
-                return cls(kind, model, [str(name) for name in classes], size, seed, description.get("photo_size", 0))
+        match unstamp(metadata, path, kind):
+            case {
+                "model": str(model),
+                "classes": list(names),
+                "size": int(size),
+                "seed": int(seed),
+                "photo_size": int(photo),
+            } if 0 < size <= MAX_SIZE:
+                return cls(kind, model, [str(name) for name in names], size, seed, photo)
         raise ValueError(f"{path} is damaged: it does not give its model, classes and size")
 
 

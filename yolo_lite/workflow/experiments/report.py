@@ -26,7 +26,7 @@ def measure(runs: Runs, experiments: Sequence[Experiment]) -> Measured:
     weights = {graph[e.name]: runs.weights(runs.jobs(e)[0]) for e in experiments}
     detectors = {name: Detector.load(path, runs.config.device) for name, path in weights.items()}
     rates = frame_rates(detectors, runs.held_out(runs.seeds[0])[0][0])
-    costs = {}
+    costs: dict[str, dict[str, list[float]]] = {}
     for name, detector in detectors.items():
         model = build_model(name, len(detector.classes))
         costs[name] = {"parameters": [parameter_count(model)], "gflops": [gflops(model)], "fps": rates[name]}

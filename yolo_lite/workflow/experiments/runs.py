@@ -10,10 +10,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from yolo_lite.workflow.common.data.dataset import Dataset, MissingSplit, load_dataset
+from yolo_lite.workflow.common.data.splits import training_splits
 from yolo_lite.workflow.common.files import write_json
 from yolo_lite.workflow.common.runs import FolderBusy, lock_folder
-from yolo_lite.workflow.data.dataset import Dataset, MissingSplit, load_dataset
-from yolo_lite.workflow.data.splits import training_splits
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import evaluate, summary
 from yolo_lite.workflow.training.config import TrainConfig
@@ -61,7 +61,7 @@ class Runs:
 
     def config_of(self, job: Job) -> TrainConfig:
         experiment, seed = job
-        teacher = experiment.teacher and self.weights(Job(experiment.teacher, seed))
+        teacher = self.weights(Job(experiment.teacher, seed)) if experiment.teacher else None
         epochs = experiment.length * self.epochs
         return replace(self.config, **experiment.changes, seed=seed, epochs=epochs, teacher=teacher)
 

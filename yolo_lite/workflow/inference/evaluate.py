@@ -9,8 +9,8 @@ from typing import Any, Literal
 from tqdm import tqdm
 
 from yolo_lite.metrics import Scores, score_detections
-from yolo_lite.workflow.data.dataset import Dataset
-from yolo_lite.workflow.data.splits import evaluation_split
+from yolo_lite.workflow.common.data.dataset import Dataset
+from yolo_lite.workflow.common.data.splits import evaluation_split
 
 from .detector import CONF, Detector
 from .fitting import fit_each

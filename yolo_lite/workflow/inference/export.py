@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from yolo_lite.workflow.common.data.dataset import Dataset, load_dataset
 from yolo_lite.workflow.common.files import refuse_inside
 from yolo_lite.workflow.common.onnx_export import check_target, export_onnx
-from yolo_lite.workflow.data.dataset import Dataset, load_dataset
 
 from .detector import load_model
 from .fitting import STRIDE, fit_each, stack

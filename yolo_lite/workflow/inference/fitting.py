@@ -11,7 +11,7 @@ from torch import Tensor
 
 from yolo_lite.workflow.common.arrays import ImageLike, as_image
 from yolo_lite.workflow.common.images import fit_shape, resize
-from yolo_lite.workflow.common.sources import map_ahead
+from yolo_lite.workflow.common.threads import map_ahead
 
 PAD = 114  # the grey of the padding, as in training
 STRIDE = 32  # of the coarsest level: an input's sides are multiples of it

@@ -6,7 +6,8 @@ from pathlib import Path
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from yolo_lite.workflow.common.sources import Frame, Sources, map_ahead
+from yolo_lite.workflow.common.sources import Frame, Sources
+from yolo_lite.workflow.common.threads import map_ahead
 from yolo_lite.workflow.common.video import is_video
 
 from .detector import CONF, Detections, Detector, check_conf

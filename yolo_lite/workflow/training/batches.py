@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from yolo_lite.assigner import Targets
+from yolo_lite.workflow.common.data.dataset import Dataset
 from yolo_lite.workflow.common.images import fit_shape
-from yolo_lite.workflow.common.store import store_images, threaded
-from yolo_lite.workflow.data.dataset import Dataset
+from yolo_lite.workflow.common.store import store_images
+from yolo_lite.workflow.common.threads import map_ahead
 from yolo_lite.workflow.inference.fitting import PAD, Fitted, fit
 
 from .augment import DICE, Batch
@@ -24,7 +25,7 @@ class Photos:
         self.samples = samples = dataset.samples
         self.shapes = [fit_shape(*sample.shape, size) for sample in samples]
         height, width = (max(32 * math.ceil(max(sides) / 32), 64) for sides in zip(*self.shapes))
-        images = threaded(lambda sample: fit(sample.path, size).image, samples)
+        images = map_ahead(lambda sample: fit(sample.path, size).image, samples)
         self.pixels = store_images(images, len(samples), (height, width), folder, PAD)
 
         # All boxes in one list, in stored pixels: image i has rows starts[i] to starts[i + 1].

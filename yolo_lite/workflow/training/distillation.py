@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from yolo_lite.workflow.data.splits import training_splits
+from yolo_lite.workflow.common.data.splits import training_splits
 
 from . import config as training
 from .commands import report

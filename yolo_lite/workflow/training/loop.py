@@ -12,10 +12,10 @@ import torch
 from tqdm import tqdm
 
 from yolo_lite.metrics import Scores, score_detections
+from yolo_lite.workflow.common.data.splits import Splits, training_splits
 from yolo_lite.workflow.common.files import refuse_inside, write_json
 from yolo_lite.workflow.common.runs import Run
 from yolo_lite.workflow.common.weights import ModelCard, save_weights
-from yolo_lite.workflow.data.splits import Splits, training_splits
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import EVAL_CONF, summary
 

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import torch
 from PIL import Image
+from torch import Tensor
 
 from yolo_lite.metrics import RECALLS, Scores
 from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
+from yolo_lite.workflow.common.images import fit_shape, resize
 from yolo_lite.workflow.common.plots import MAX_NAMED, figure, plot_confusion, plot_curves
 from yolo_lite.workflow.common.runs import Run
 from yolo_lite.workflow.inference.detector import Detector
@@ -18,7 +20,7 @@ from .batches import Photos
 from .step import TERMS
 from .trainer import Trainer
 
-SHOWN = 16  # images on a sheet
+SHOWN, CELL = 16, 320  # images on a sheet, and the side of each
 
 
 def draw_run(run: Run, trainer: Trainer, detector: Detector, val: Photos, scores: Scores) -> None:
@@ -51,11 +53,20 @@ def augmented_batch(trainer: Trainer, classes: list[str]) -> Image.Image:
     pictures = []
     for index, image in enumerate((255 * images[:SHOWN]).to(torch.uint8)):
         own = targets.valid & (targets.images == index)
-        pictures.append(draw_boxes(image, targets.boxes[own].cpu(), targets.labels[own].cpu(), classes))
+        pictures.append(enlarged(image.cpu(), targets.boxes[own].cpu(), targets.labels[own].cpu(), classes))
     return contact_sheet(pictures)
 
 
-def draw_detections(detector: Detector, images: list[torch.Tensor], conf: float = 0.25) -> list[Image.Image]:
+def enlarged(
+    image: Tensor, boxes: Tensor, labels: Tensor, classes: list[str], scores: Tensor | None = None
+) -> Image.Image:
+    """`draw_boxes` at the size of a sheet's cell, so that the names do not hide a small image."""
+    _, height, width = image.shape
+    shown = resize(image, *fit_shape(height, width, CELL))
+    return draw_boxes(shown, boxes * CELL / max(height, width), labels, classes, scores)
+
+
+def draw_detections(detector: Detector, images: list[Tensor], conf: float = 0.25) -> list[Image.Image]:
     """uint8 (3, h, w) images of the detector's size, each with its detections."""
     found = detector.detect((Fitted(image, (image.shape[1], image.shape[2])) for image in images), conf)
-    return [draw_boxes(x, f["boxes"], f["labels"], detector.classes, f["scores"]) for x, f in zip(images, found)]
+    return [enlarged(x, f["boxes"], f["labels"], detector.classes, f["scores"]) for x, f in zip(images, found)]

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import torch
 
+from yolo_lite.workflow.common.data.dataset import Dataset, Sample, read_split
+from yolo_lite.workflow.common.data.labels import Source
+from yolo_lite.workflow.common.data.layout import find_source
+from yolo_lite.workflow.common.data.paths import short_name
+from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.data.splits import has_own_validation, match_photos
 from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
 from yolo_lite.workflow.common.files import refuse_inside
 from yolo_lite.workflow.common.images import fit_shape, read_reduced, resize
-from yolo_lite.workflow.data.dataset import Dataset, Sample, read_split
-from yolo_lite.workflow.data.labels import Source
-from yolo_lite.workflow.data.layout import find_source
-from yolo_lite.workflow.data.paths import short_name
-from yolo_lite.workflow.data.problems import Problems
-from yolo_lite.workflow.data.splits import has_own_validation, match_photos
 
 SHEET_SAMPLES, SHEET_CELL = 24, 320
 TINY = 4  # pixels at the training size: half a cell of the finest level

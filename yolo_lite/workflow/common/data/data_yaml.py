@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from yolo_lite.workflow.common.data.documents import MAX_LIST_BYTES, read_lines, read_yaml
+from yolo_lite.workflow.common.data.labels import MAX_CLASSES, class_name
+from yolo_lite.workflow.common.data.paths import SPLIT_WORDS, locate, split_named
+from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.images import is_image, list_images
-from yolo_lite.workflow.data.documents import MAX_LIST_BYTES, read_lines, read_yaml
-from yolo_lite.workflow.data.labels import MAX_CLASSES, class_name
-from yolo_lite.workflow.data.paths import SPLIT_WORDS, locate, split_named
-from yolo_lite.workflow.data.problems import Problems
 
 YAML_SUFFIXES = (".yaml", ".yml")
 NO_VALUE = ("", "~", "null", "None")

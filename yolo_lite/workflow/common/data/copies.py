@@ -23,9 +23,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from yolo_lite.workflow.common.alignment import compare, correlation, despeckle, detail, overlap, refine, warped
+from yolo_lite.workflow.common.data.alignment import compare, correlation, despeckle, detail, overlap, refine, warped
+from yolo_lite.workflow.common.data.landmarks import BLOCK, SIDE, best_matches, find_landmarks
 from yolo_lite.workflow.common.images import read_reduced, read_thumbnail, resize
-from yolo_lite.workflow.common.landmarks import BLOCK, SIDE, best_matches, find_landmarks
 
 LARGE = 160  # the side that step 4 compares at
 MIN_OVERLAP = 0.85  # tiles cut from one large picture may share less than this, and count as different photos

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from yolo_lite.workflow.data.documents import read_lines
-from yolo_lite.workflow.data.labels import MAX_BOXES, Box, Labels, corner_box, limit_boxes, number
-from yolo_lite.workflow.data.problems import Problems
+from yolo_lite.workflow.common.data.documents import read_lines
+from yolo_lite.workflow.common.data.labels import MAX_BOXES, Box, Labels, corner_box, limit_boxes, number
+from yolo_lite.workflow.common.data.problems import Problems
 
 
 def read_yolo(file: Path, classes: Sequence[str], problems: Problems, keypoints: bool = False) -> Labels:

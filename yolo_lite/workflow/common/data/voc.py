@@ -3,9 +3,9 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from yolo_lite.workflow.data.documents import read_xml
-from yolo_lite.workflow.data.labels import Labels, class_name, corner_box, limit_boxes, number
-from yolo_lite.workflow.data.problems import Problems
+from yolo_lite.workflow.common.data.documents import read_xml
+from yolo_lite.workflow.common.data.labels import Labels, class_name, corner_box, limit_boxes, number
+from yolo_lite.workflow.common.data.problems import Problems
 
 
 def read_voc(file: Path, problems: Problems) -> Labels:

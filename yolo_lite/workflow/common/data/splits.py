@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolo_lite.workflow.common.copies import match_copies
+from yolo_lite.workflow.common.data.copies import match_copies
+from yolo_lite.workflow.common.data.dataset import Dataset, Sample, load_split
+from yolo_lite.workflow.common.data.labels import Source, pixel_boxes
+from yolo_lite.workflow.common.data.layout import find_source
+from yolo_lite.workflow.common.data.paths import SPLIT_WORDS, short_name
+from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.images import image_shape
-from yolo_lite.workflow.data.dataset import Dataset, Sample, load_split
-from yolo_lite.workflow.data.labels import Source, pixel_boxes
-from yolo_lite.workflow.data.layout import find_source
-from yolo_lite.workflow.data.paths import SPLIT_WORDS, short_name
-from yolo_lite.workflow.data.problems import Problems
 
 log = logging.getLogger(__name__)
 

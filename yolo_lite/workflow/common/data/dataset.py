@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yolo_lite.workflow.common.data.labels import Box, Source, pixel_boxes
+from yolo_lite.workflow.common.data.layout import find_source
+from yolo_lite.workflow.common.data.paths import SPLIT_WORDS
+from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.images import image_shape, read_image
-from yolo_lite.workflow.data.labels import Box, Source, pixel_boxes
-from yolo_lite.workflow.data.layout import find_source
-from yolo_lite.workflow.data.paths import SPLIT_WORDS
-from yolo_lite.workflow.data.problems import Problems
 
 
 class MissingSplit(ValueError):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
-from yolo_lite.workflow.data.documents import read_lines
-from yolo_lite.workflow.data.paths import IMAGE_FOLDERS, LABEL_FOLDERS, composed, split_named
-from yolo_lite.workflow.data.problems import Problems
+from yolo_lite.workflow.common.data.documents import read_lines
+from yolo_lite.workflow.common.data.paths import IMAGE_FOLDERS, LABEL_FOLDERS, composed, split_named
+from yolo_lite.workflow.common.data.problems import Problems
 
 LABEL_SUFFIXES = (".txt", ".xml")
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")

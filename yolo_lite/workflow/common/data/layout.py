@@ -5,16 +5,29 @@ import os
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from yolo_lite.workflow.common.data.coco import CocoImage, read_coco
+from yolo_lite.workflow.common.data.data_yaml import (
+    YAML_SUFFIXES,
+    DataYaml,
+    distinct_classes,
+    find_data_yaml,
+    read_data_yaml,
+)
+from yolo_lite.workflow.common.data.documents import MAX_LIST_BYTES, read_lines
+from yolo_lite.workflow.common.data.label_files import LABEL_SUFFIXES, pair_label_files, read_class_list
+from yolo_lite.workflow.common.data.labels import MAX_CLASSES, Labels, Source
+from yolo_lite.workflow.common.data.paths import (
+    IMAGE_FOLDERS,
+    SPLIT_WORDS,
+    SPLITS,
+    ImageIndex,
+    split_named,
+    splits_named,
+)
+from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.data.voc import read_voc
+from yolo_lite.workflow.common.data.yolo import read_yolo
 from yolo_lite.workflow.common.images import is_image, list_files
-from yolo_lite.workflow.data.coco import CocoImage, read_coco
-from yolo_lite.workflow.data.data_yaml import YAML_SUFFIXES, DataYaml, distinct_classes, find_data_yaml, read_data_yaml
-from yolo_lite.workflow.data.documents import MAX_LIST_BYTES, read_lines
-from yolo_lite.workflow.data.label_files import LABEL_SUFFIXES, pair_label_files, read_class_list
-from yolo_lite.workflow.data.labels import MAX_CLASSES, Labels, Source
-from yolo_lite.workflow.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, SPLITS, ImageIndex, split_named, splits_named
-from yolo_lite.workflow.data.problems import Problems
-from yolo_lite.workflow.data.voc import read_voc
-from yolo_lite.workflow.data.yolo import read_yolo
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from yolo_lite.workflow.data.documents import read_json
-from yolo_lite.workflow.data.labels import Box, Labels, class_name, corner_box, limit_boxes, number
-from yolo_lite.workflow.data.problems import Problems
+from yolo_lite.workflow.common.data.documents import read_json
+from yolo_lite.workflow.common.data.labels import Box, Labels, class_name, corner_box, limit_boxes, number
+from yolo_lite.workflow.common.data.problems import Problems
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from yolo_lite.workflow.common.data.paths import composed
+from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.images import exif_orientation
-from yolo_lite.workflow.data.paths import composed
-from yolo_lite.workflow.data.problems import Problems
 
 MAX_BOXES = 10_000  # in one image
 MAX_CLASSES = 10_000

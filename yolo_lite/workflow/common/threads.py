@@ -1,0 +1,23 @@
+"""Decode on threads while the caller computes."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+WORKERS = min(4, os.cpu_count() or 1)  # threads that decode or encode pictures, which Pillow does without the GIL
+
+
+def map_ahead(function: Callable[[In], Out], items: Iterable[In], workers: int = WORKERS) -> Iterator[Out]:
+    """`map` on threads, in order, never more than `workers` items ahead of its reader."""
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Out]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
