@@ -102,3 +102,13 @@ def test_overlap_is_close_to_a_count_of_points(scale, shift):
     counted = (in_first & in_second).sum() / min(in_first.sum(), in_second.sum())
     warp = torch.tensor([[0, scale, shift], [scale, 0, 0], [0, 0, 1.0]])
     assert float(overlap(warp)) == pytest.approx(float(counted), abs=0.05)
+
+
+def test_simple_shapes_on_a_blank_ground_are_different_photos_but_a_mirror_image_is_a_copy(tmp_path):
+    rng, paths = np.random.default_rng(0), [tmp_path / f"{index}.png" for index in range(31)]
+    for path in paths[:30]:
+        pixels, (x, y, w, h) = np.full((128, 128), 110, np.uint8), rng.integers(20, 60, 4)
+        pixels[y : y + h, x : x + w] = 230
+        Image.fromarray(pixels).save(path)
+    Image.fromarray(pixels[:, ::-1]).save(paths[30])
+    assert list(match_copies([[path] for path in paths]).values()) == [*paths[:30], paths[29]]

@@ -23,7 +23,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from yolo_lite.workflow.common.data.alignment import compare, correlation, despeckle, detail, overlap, refine, warped
+from yolo_lite.workflow.common.data.alignment import (
+    compare,
+    correlation,
+    despeckle,
+    detail,
+    is_plain,
+    keeps_frame,
+    overlap,
+    refine,
+    warped,
+)
 from yolo_lite.workflow.common.data.landmarks import BLOCK, SIDE, best_matches, find_landmarks
 from yolo_lite.workflow.common.images import read_reduced, read_thumbnail, resize
 
@@ -140,6 +150,8 @@ def _same_photo(one: Path, other: Path, warp: Tensor, objects: Objects | None, r
     needed = MIN_CORRELATION if namesakes else _needed(warps, LARGE)
     if rough < 0.85 * needed:  # too far off to be worth the dearest part
         return False
+    if not namesakes and not keeps_frame(warps[0]) and is_plain(first[0]) and is_plain(second[0]):
+        return False  # on a blank ground, one simple shape can be moved and stretched onto any other of its kind
     for mine, theirs, inside in zip(first, *warped(second, warps.expand(2, 3, 3))):
         agreement, worst_spot = compare(mine, theirs, inside)
         if agreement > needed and (worst_spot < MAX_WORST_SPOT or namesakes):
