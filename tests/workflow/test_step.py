@@ -68,6 +68,15 @@ def test_the_schedules_warm_up_and_then_fall_to_zero(squares):
     assert [cosine.learning_rate(step) for step in (2, 7, 12)] == pytest.approx([1, 0.5, 0])
 
 
+@pytest.mark.parametrize("norm_images", [0, 96])
+def test_settled_norms_are_those_of_the_plain_training_images(squares, norm_images):
+    made = trainer(squares, norm_images=norm_images)
+    made.settle_norms()
+    first = made.ema.model.backbone.stem[0]
+    mean = first.conv(torch.stack([image for image, _ in load_dataset(squares)]) / 255).mean(dim=(0, 2, 3))
+    assert_close(first.norm.running_mean, mean if norm_images else 0 * mean, atol=0.005, rtol=0)
+
+
 def test_the_papers_recipe_has_the_papers_numbers():
     c = RECIPES["paper"]
     assert (c.size, c.epochs, c.batch, c.lr, c.momentum, c.weight_decay) == (416, 200, 16, 1e-4, 0.937, 5e-4)

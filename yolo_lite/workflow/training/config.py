@@ -53,6 +53,8 @@ class TrainConfig:
     """Predicted boxes start at the dataset's sizes, or as in YOLOv8 at 15 strides wide."""
     ema: float = 0.03
     """The saved weights average about this share of the steps so far."""
+    norm_images: int = 96
+    """Before validating, measure BatchNorm's statistics on this many training images. 0 keeps its running ones."""
 
     mosaic: float = 0.5
     """The share of the run, from its start, in which an image is a mosaic of four."""
@@ -105,7 +107,7 @@ class TrainConfig:
 RANGES = [
     ("size", 64, MAX_SIZE),
     ("epochs batch validations", 1, 100_000),
-    ("seed", 0, 2**31 - 1),
+    ("seed norm_images", 0, 2**31 - 1),
     ("ema mosaic shift flip saturation exposure noise", 0, 1),
     ("momentum zoom", 0, 0.99),
     ("rotation hue", 0, 180),
@@ -126,6 +128,7 @@ RECIPES = {
         warmup_epochs=3,
         schedule="cosine",
         box_start="uniform",
+        norm_images=0,
         mosaic=1,
         zoom=0.5,
         rotation=10,

@@ -66,6 +66,7 @@ def run_epochs(run: Run, splits: Splits, config: TrainConfig, ranks: Ranks) -> N
             row = {"epoch": epoch, "seconds": time.perf_counter() - began, **losses}
             stop_if_diverged(losses, trainer, epoch)
             if ranks.first and epoch in validated:
+                trainer.settle_norms()
                 scores = validate(Detector(trainer.ema.model, card, str(ranks.device)), val)
                 row |= {name: getattr(scores, name) for name in ("precision", "recall", "map50", "map50_95")}
                 bar.set_postfix_str(f"epoch {epoch}/{epochs}, mAP@50 {scores.map50:.3f}, @50-95 {scores.map50_95:.3f}")

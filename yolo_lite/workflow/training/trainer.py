@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.swa_utils import update_bn
 
 from distill import Distiller
+from yolo_lite.workflow.common.hardware import autocast
 from yolo_lite.workflow.common.optim import EMA, make_optimisers, restore, set_lr
 
 from .augment import Batch
@@ -75,6 +77,15 @@ class Trainer:
         if self.config.schedule == "cosine":
             return self.config.lr * (1 + math.cos(math.pi * done)) / 2
         return self.config.lr * min(1, (1 - done) / 0.6)
+
+    def settle_norms(self) -> None:
+        """Give the average BatchNorm statistics of its own. Running ones lag by 30 steps and saw augmented images."""
+        chosen = np.random.default_rng(self.config.seed).permutation(len(self.photos))[: self.config.norm_images]
+        if len(chosen):
+            parts = np.array_split(chosen, math.ceil(len(chosen) / 16))
+            images = (self.photos.pixels[part].to(self.ranks.device).permute(0, 3, 1, 2) / 255 for part in parts)
+            with autocast(self.ranks.device):
+                update_bn(images, self.ema.model)
 
     def state_dict(self) -> dict[str, Any]:
         """All that changes in training: the model, the adapters, WIoU's mean, the average and the optimisers."""
