@@ -15,6 +15,7 @@ from yolo_lite.criterion import BOX_LOSSES
 from yolo_lite.models import MODELS
 from yolo_lite.workflow.common.data.synthetic import CLASSES, write_dataset
 from yolo_lite.workflow.common.weights import ModelCard, save_weights
+from yolo_lite.workflow.experiments.tables import TABLES
 from yolo_lite.workflow.inference.export import export
 
 ROOT = Path(__file__).parents[1]
@@ -45,7 +46,7 @@ def test_a_pages_python_runs_from_top_to_bottom(page, readers_folder, tmp_path, 
     text, namespace = PAGES[page], {"__name__": "__main__"}
     blocks = [block for block in FENCE.finditer(text) if block[1] == "python"]
     assert len(blocks) == text.count("```python"), "a block is indented or not closed"
-    with mock.patch.dict(MODELS), mock.patch.dict(BOX_LOSSES):  # a page may add to them
+    with mock.patch.dict(MODELS), mock.patch.dict(BOX_LOSSES), mock.patch.dict(TABLES):  # a page may add to them
         for block in blocks:
             above = "\n" * text.count("\n", 0, block.start(2))  # so that a traceback gives the page's own lines
             exec(compile(above + block[2], ROOT / page, "exec"), namespace)

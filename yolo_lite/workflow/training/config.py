@@ -21,7 +21,7 @@ class TrainConfig:
     init: Path | None = None
     """Start from these weights, wherever their layers match."""
     epochs: int | None = None
-    """Passes over the training images. By default enough for 3,000 steps, and between 30 and 300."""
+    """Passes over the training images. By default enough for 6,000 steps, and between 30 and 300."""
     size: int = 416
     """The longer side of an image in pixels, a multiple of 32."""
     batch: int = 16
@@ -101,7 +101,7 @@ class TrainConfig:
                     raise ValueError(f"{name} must be between {lowest} and {highest}, not {value}")
 
     def epochs_for(self, images: int) -> int:
-        return self.epochs or min(max(round(3000 / math.ceil(images / self.batch)), 30), 300)
+        return self.epochs or min(max(round(6000 / math.ceil(images / self.batch)), 30), 300)
 
 
 RANGES = [
