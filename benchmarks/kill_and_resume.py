@@ -1,6 +1,6 @@
 """Kill a training at random moments, resume it each time, and compare it with one that was left alone.
 
-    python benchmarks/kill_and_resume.py --out DIR
+python benchmarks/kill_and_resume.py --out DIR
 """
 
 import csv
@@ -38,7 +38,9 @@ def main(out: Path, kills: int = 20, seed: int = 0) -> None:
         landed = 0
         while landed < kills:
             try:  # on a time-out, `run` sends SIGKILL
-                subprocess.run([*command, killed], capture_output=True, timeout=idle * 0.7 + rng.uniform(0, 3 * whole / kills))
+                subprocess.run(
+                    [*command, killed], capture_output=True, timeout=idle * 0.7 + rng.uniform(0, 3 * whole / kills)
+                )
                 break
             except subprocess.TimeoutExpired:
                 landed += 1

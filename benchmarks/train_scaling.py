@@ -1,6 +1,6 @@
 """How training's time for each image, and its memory beyond the decoded images, grow with ten times the images.
 
-    python benchmarks/train_scaling.py DATA --out DIR
+python benchmarks/train_scaling.py DATA --out DIR
 """
 
 from pathlib import Path

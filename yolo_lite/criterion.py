@@ -46,7 +46,7 @@ class DetectionLoss(nn.Module):
     def forward(self, predictions: Predictions, targets: Targets, image_size: tuple[int, int]) -> Tensor:
         with torch.no_grad():
             cells, assigned, weights = assign(predictions.boxes(), predictions.scores(), predictions.centres, targets)
-        total_weight = mean_total(weights.sum())  # W
+        total_weight = mean_total(weights.sum(), across_ranks=self.training)  # W
 
         # Classes: an assigned cell should say its weight for its box's class, and 0 is right everywhere else.
         class_logits = widen(predictions.class_logits)
@@ -89,9 +89,9 @@ def two_hot(distances: Tensor) -> Tensor:
     return (1 - (bins - distances[..., None]).abs()).clamp(min=0)
 
 
-def mean_total(weight: Tensor) -> Tensor:
+def mean_total(weight: Tensor, across_ranks: bool = True) -> Tensor:
     """max(the whole batch's weight, 1). Ranks average their gradients, so each takes an equal share of it."""
-    if dist.is_available() and dist.is_initialized():
+    if across_ranks and dist.is_available() and dist.is_initialized():
         dist.all_reduce(weight)
         return weight.clamp(min=1) / dist.get_world_size()
     return weight.clamp(min=1)

@@ -35,6 +35,8 @@ class Classifier:
     def load(cls, weights: str | Path, device: str | None = None) -> "Classifier":
         """From a .safetensors file, or from an exported .onnx, which runs on the CPU."""
         if is_onnx(weights):
+            if device not in (None, "cpu"):
+                raise ValueError(f"{weights} runs in ONNX Runtime on the CPU, not on {device}")
             exported = OnnxModel(weights, "classifier")
             return cls(lambda images: exported(images)[0], exported.card, torch.device("cpu"))
         network, card = load_network(weights)

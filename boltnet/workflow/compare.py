@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from yolo_lite.workflow.common.files import refuse_inside, write_whole
 from yolo_lite.workflow.common.hardware import choose_device
-from yolo_lite.workflow.common.runs import FolderBusy
+from yolo_lite.workflow.common.runs import FolderBusy, lock_folder
 
 from .config import RECIPES
 from .costs import classifying, count_costs, latencies
@@ -45,7 +45,7 @@ def compare(
     models: tuple[Model, ...] = ("paper", "se", "lite"),
     seeds: int = 3,
     epochs: int | None = None,
-    paper_recipe: bool = False,
+    recipe: Literal["default", "paper"] = "default",
     device: str | None = None,
 ) -> None:
     """Train several networks alike, and print their test accuracy and costs beside the paper's Table 5.
@@ -54,22 +54,22 @@ def compare(
 
     Args:
         data: Any dataset that train takes.
-        out: The folder for all the runs, and for the table as comparison.md.
+        out: The folder for all the runs, and for the table as MODELS.md.
         models: Which networks to train. The others are marked as not run.
         seeds: How many runs of each.
         epochs: For every run. Without it, as many as train would take.
-        paper_recipe: Train with the paper's settings instead of the defaults.
+        recipe: With paper, train with the paper's settings.
         device: Where to train and time the networks, such as cpu or cuda:1.
     """
     if seeds < 1:
         raise ValueError(f"seeds must be 1 or more, not {seeds}")
     photos, where = find_photos(data), choose_device(device)
     refuse_inside(out, photos.root)
-    recipe = RECIPES["paper" if paper_recipe else "default"]
+    shared = RECIPES[recipe]
     accuracies: dict[str, list[float]] = {model: [] for model in models}
     for seed in range(seeds):
         for model in dict.fromkeys(models):
-            config = replace(recipe, model=model, seed=seed, epochs=recipe.epochs if epochs is None else epochs)
+            config = replace(shared, model=model, seed=seed, epochs=shared.epochs if epochs is None else epochs)
             try:
                 result = train(data, out / f"{model}-seed{seed}", config, resume=True, device=device)
             except FolderBusy:
@@ -79,7 +79,8 @@ def compare(
 
     text = "\n\n".join([table(accuracies, len(photos.classes), where), gate_verdict(accuracies)])
     print(text)
-    write_whole(out / "comparison.md", f"{text}\n".encode())
+    with lock_folder(out, wait=True):
+        write_whole(out / f"{'+'.join(accuracies)}.md", f"{text}\n".encode())
 
 
 def table(accuracies: Mapping[str, Sequence[float]], num_classes: int, device: torch.device) -> str:

@@ -1,13 +1,13 @@
 """What a network costs: parameters, multiply-adds, bytes and time."""
 
 import statistics
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from yolo_lite.workflow.common.timing import time_in_turns
 from yolo_lite.workflow.common.weights import ModelCard
 
 from .classifier import Classifier
@@ -34,14 +34,6 @@ def classifying(model: str, num_classes: int, size: int, device: torch.device) -
     return partial(classifier, [torch.randint(256, (256, 256, 3), dtype=torch.uint8).permute(2, 0, 1)])
 
 
-def latencies(calls: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 4) -> dict[str, float]:
-    """Each call's median time in milliseconds. They take turns, so that a busy moment slows all of them."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            call()  # warms the caches
-            for _ in range(repeats):
-                began = time.perf_counter()
-                call()
-                times[name].append(1000 * (time.perf_counter() - began))
-    return {name: statistics.median(values) for name, values in times.items()}
+def latencies(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each call's median time in milliseconds."""
+    return {name: 1000 * statistics.median(seconds) for name, seconds in time_in_turns(calls, rounds).items()}

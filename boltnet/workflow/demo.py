@@ -11,7 +11,7 @@ from PIL import Image
 
 from yolo_lite.workflow.common.data.synthetic import CLASSES, draw_scene
 from yolo_lite.workflow.common.drawing import contact_sheet
-from yolo_lite.workflow.common.files import refuse_used
+from yolo_lite.workflow.common.files import free_name, refuse_used
 from yolo_lite.workflow.common.images import list_images, read_image
 
 from .config import TrainConfig
@@ -24,14 +24,15 @@ log = logging.getLogger(__name__)
 SCENES = {"train": 150, "val": 30, "test": 30}  # each shows up to four fasteners
 
 
-def demo(out: Path = Path("runs/boltnet-demo"), epochs: int = 25, device: str | None = None) -> None:
+def demo(out: Path | None = None, epochs: int = 25, device: str | None = None) -> None:
     """Draw synthetic fasteners, train `lite` on them, score it, and show with Grad-CAM what it looks at.
 
     Args:
-        out: A new folder for the run, its images and its predictions.
+        out: A new folder for the run, its images and its predictions. By default runs/boltnet-demo, numbered.
         epochs: How long to train.
         device: Such as cpu or cuda:1.
     """
+    out = out or free_name(Path("runs/boltnet-demo"))
     refuse_used(out)
     with tempfile.TemporaryDirectory() as scratch:  # a run starts in an empty folder, so the images move in afterwards
         data = Path(scratch) / "data"

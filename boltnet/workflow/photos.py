@@ -93,6 +93,8 @@ def class_folders(root: Path) -> list[tuple[str, str, Path]]:
         found = [
             (split, sub.name, sub) for top in tops if (split := split_named(top.name)) for sub in list_folders(top)
         ]
+    elif sum(top.name.lower() in SPLIT_WORDS for top in tops) > 1:  # splits whose labels are lost, and no classes
+        return []
     elif len(tops) == 1 and len(list_folders(tops[0])) > 1:  # unpacking often adds a folder
         return class_folders(tops[0])
     else:

@@ -48,7 +48,7 @@ def classify_sources(classifier: Classifier, sources: Sources, out: Path, explai
     every_scores = classifier.scores(item.image for item, _ in for_network)
     counts: Counter[str] = Counter()
     timed = any(map(is_video, sources.files))
-    with (out / "predictions.csv").open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+    with (out / "predictions.csv").open("w", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         table = csv.writer(file)
         table.writerow(["file", *["time"] * timed, "label", "score", *(f"p({name})" for name in classifier.classes)])
         for scores, (item, picture) in zip(every_scores, for_rows):

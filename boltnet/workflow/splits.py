@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_lite.workflow.common.data.copies import match_copies
-from yolo_lite.workflow.common.data.splits import SAME_SET
+from yolo_lite.workflow.common.data.splits import RECORD, SAME_SET
 
 from .photos import Photo, Photos
 
@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 
 HELD_OUT = 0.15  # of each class, for each split that has to be made
 FEW_COPIES = 5  # this many images of one photo are taken as copies, however small their class
-RECORD = "split.json"  # in the run's folder
 
 
 def make_splits(photos: Photos, seed: int) -> tuple[Photos, dict[str, Any]]:

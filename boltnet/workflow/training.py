@@ -10,12 +10,13 @@ from typing import Any, Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
+from yolo_lite.workflow.common.data.splits import RECORD
 from yolo_lite.workflow.common.files import refuse_inside, write_json
 from yolo_lite.workflow.common.hardware import choose_device
-from yolo_lite.workflow.common.optim import restore, set_lr
+from yolo_lite.workflow.common.optim import averages, require_finite, restore, set_lr
 from yolo_lite.workflow.common.plots import plot_confusion, plot_curves
 from yolo_lite.workflow.common.runs import Run
 from yolo_lite.workflow.common.weights import ModelCard, save_weights
@@ -26,7 +27,7 @@ from .networks import build_network, channels_last
 from .photos import Photos, find_photos
 from .pixels import channel_statistics, load_frames
 from .scores import describe, make_report
-from .splits import RECORD, make_splits
+from .splits import make_splits
 from .step import Step, linear_schedule, plateau_schedule
 
 log = logging.getLogger(__name__)
@@ -94,8 +95,7 @@ def fill_run(run: Run, photos: Photos, config: TrainConfig, device: torch.device
     step = Step(channels_last(network, device), config, device)
     if state := run.begin():
         network.load_state_dict(state["network"])
-        for optimiser, saved in zip(step.optimisers, state["optimisers"]):
-            restore(optimiser, saved)
+        restore(step.optimisers, state["optimisers"])
     write_json(run.folder / RECORD, record)
     run_epochs(run, step, examples, card, config)
 
@@ -120,13 +120,12 @@ def run_epochs(run: Run, step: Step, examples: dict[str, Examples], card: ModelC
             row["val_loss"] = F.cross_entropy(logits, val_labels, label_smoothing=config.smoothing).item()
             row["val_accuracy"] = (logits.argmax(dim=1) == val_labels).sum().item() / len(val_labels)
             row["seconds"] = time.perf_counter() - began
-            refuse_divergence(row, network)
+            require_finite({"training": row["train_loss"], "validation": row["val_loss"]}, network, epoch)
 
             if best_epoch([*run.history, row]) == epoch:
                 save_weights(run.best, network, card)
             save_weights(run.last, network, card)
-            optimisers = [{"state": optimiser.state_dict()["state"]} for optimiser in step.optimisers]
-            run.end_epoch(row, {"network": network.state_dict(), "optimisers": optimisers})
+            run.end_epoch(row, {"network": network.state_dict(), "optimisers": averages(step.optimisers)})
             bar.set_postfix_str(f"loss {row['train_loss']:.3f}, val accuracy {row['val_accuracy']:.3f}", refresh=False)
             bar.update()
 
@@ -161,14 +160,3 @@ def seed_epoch(seed: int, epoch: int) -> None:
 def best_epoch(history: list[dict[str, float]]) -> int:
     """The first epoch with the lowest validation loss, or 0 before any."""
     return int(min(history, key=lambda row: row["val_loss"])["epoch"]) if history else 0
-
-
-def refuse_divergence(row: dict[str, float], network: nn.Module) -> None:
-    weights = torch.nn.utils.get_total_norm([v for v in network.state_dict().values() if v.is_floating_point()])
-    values = {"training loss": row["train_loss"], "validation loss": row["val_loss"], "weights' norm": weights.item()}
-    for name, value in values.items():
-        if not math.isfinite(value):
-            raise FloatingPointError(
-                f"the {name} became {value} in epoch {row['epoch']}, most likely because --lr is too high. "
-                "Weights saved before that epoch are kept."
-            )

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from tests.workflow.tiny import config, write_squares
 from yolo_lite import load_dataset
 from yolo_lite.workflow.training.augment import augment, recolour
-from yolo_lite.workflow.training.batches import Photos, padded_count
+from yolo_lite.workflow.training.batches import DecodedImages, padded_count
 
 CPU = torch.device("cpu")
 NO_COLOUR = {"hue": 0, "saturation": 0, "exposure": 0}
@@ -17,7 +17,7 @@ NOTHING = {**NO_COLOUR, "zoom": 0, "shift": 0, "flip": 0}
 
 
 def first_batch(root, mosaic, size=96, batch=8):
-    photos = Photos(load_dataset(root), size, root.parent)
+    photos = DecodedImages(load_dataset(root), size, root.parent)
     tiles, dice = photos.plan(batch, mosaic, np.random.default_rng(0))
     return photos.batch(tiles[0], dice[0], CPU), tiles[0]
 
@@ -85,7 +85,7 @@ def test_noise_has_the_chosen_deviation():
 
 
 def test_an_epoch_shows_every_image_and_fills_its_last_batch(tmp_path):
-    photos = Photos(load_dataset(write_squares(tmp_path / "data", train=10)), 64, tmp_path)
+    photos = DecodedImages(load_dataset(write_squares(tmp_path / "data", train=10)), 64, tmp_path)
     tiles, _ = photos.plan(4, True, np.random.default_rng(0))
     assert tiles.shape == (3, 4, 2, 2)
     assert all(set(place) == set(range(10)) for place in tiles.reshape(12, 4).T)
@@ -94,7 +94,7 @@ def test_an_epoch_shows_every_image_and_fills_its_last_batch(tmp_path):
 def test_a_crowded_image_keeps_every_label_and_enlarges_only_its_own_batch(squares):
     rows = [f"0 {(i % 40 + 0.5) / 40} {(i // 40 + 0.5) / 25} 0.02 0.03\n" for i in range(1000)]
     (squares / "train/labels/0.txt").write_text("".join(rows))
-    photos = Photos(load_dataset(squares), 64, squares.parent)
+    photos = DecodedImages(load_dataset(squares), 64, squares.parent)
     batches = [photos.batch(*step, CPU) for step in zip(*photos.plan(2, False, np.random.default_rng(0)))]
     assert sorted(len(batch.targets.boxes) for batch in batches) == [32, 32, 32, 1024]
     assert sum(augment(batch, config(**NOTHING))[1].valid.sum() for batch in batches) == 1007
@@ -105,9 +105,9 @@ def test_box_counts_are_padded_to_powers_of_two():
 
 
 def test_decoded_images_leave_no_file_and_an_edit_shows_in_the_next_run(squares, tmp_path):
-    before = Photos(load_dataset(squares), 64, tmp_path / "run")
+    before = DecodedImages(load_dataset(squares), 64, tmp_path / "run")
     Image.new("RGB", (64, 64), (1, 2, 3)).save(squares / "train/images/0.png")
-    after = Photos(load_dataset(squares), 64, tmp_path / "run")
+    after = DecodedImages(load_dataset(squares), 64, tmp_path / "run")
     assert after.pixels[0].unique().tolist() == [1, 2, 3] != before.pixels[0].unique().tolist()
     del before, after
     assert list((tmp_path / "run").iterdir()) == []

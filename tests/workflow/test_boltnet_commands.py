@@ -37,7 +37,7 @@ def refusal(capsys, *arguments):
 
 
 def rows(path):
-    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+    return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
 
 
 @pytest.fixture(scope="module")
@@ -137,9 +137,8 @@ def test_resuming_gives_the_same_bytes(data, tmp_path, monkeypatch, no_plots, co
 
     monkeypatch.setattr(Run, "end_epoch", interrupted)
     for _ in range(6):
-        with pytest.raises(KeyboardInterrupt) as raised:
+        with pytest.raises(KeyboardInterrupt):
             train(data, cut, config, resume=True, device="cpu")
-    assert "--resume" in raised.value.__notes__[0]
     with pytest.raises(ValueError, match="seed was 0 and is now 1"):
         train(data, cut, replace(config, seed=1), resume=True)
     train(data, cut, config, resume=True, device="cpu")
@@ -199,7 +198,7 @@ def test_compare_trains_a_baseline_and_reuses_finished_runs(data, tmp_path, monk
     for model in ("alexnet", "vit_b_16", "resnet18", "mobilenet_v2"):
         monkeypatch.delitem(DEFAULTS, model)
     boltnet(*command)
-    assert (tmp_path / "comparison.md").read_text() == capsys.readouterr().out
+    assert (tmp_path / "lite.md").read_text() == capsys.readouterr().out
 
 
 def test_demo(tmp_path, monkeypatch, capsys, no_plots):

@@ -120,7 +120,7 @@ def test_a_class_of_look_alikes_is_not_one_photo(tmp_path):
     write_classes(tmp_path, {"": 14})
     for index in range(14):
         rendering = Image.new("RGB", (64, 64), (100 + 4 * index,) * 3)
-        ImageDraw.Draw(rendering).ellipse((18 + index % 3, 18, 46 + index % 3, 46), "black")
+        ImageDraw.Draw(rendering).ellipse((18, 18, 46, 46), "black")
         rendering.save(tmp_path / "missing" / f"{index}.png")
     assert tally(make_splits(find_photos(tmp_path), 0)[0]) == {"train": both(10), "val": both(2), "test": both(2)}
 
@@ -166,3 +166,11 @@ def test_statistics_are_those_of_the_centre_crops():
     frames = torch.randint(256, (40, 12, 12, 3), dtype=torch.uint8) // torch.tensor([1, 2, 4], dtype=torch.uint8)
     pixels = frames[:, 2:10, 2:10].numpy().reshape(-1, 3) / 255
     assert np.allclose(channel_statistics(frames, 8), [pixels.mean(axis=0), pixels.std(axis=0)], atol=1e-5)
+
+
+def test_split_folders_without_labels_are_not_taken_for_classes(tmp_path):
+    for split in ("train", "valid", "test"):
+        (tmp_path / split).mkdir()
+        Image.new("RGB", (8, 8)).save(tmp_path / split / "a.png")
+    with pytest.raises(ValueError, match="neither class folders"):
+        find_photos(tmp_path)

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import weakref
 
 import av
@@ -90,6 +91,15 @@ def test_files_folders_and_globs(tmp_path, patterns, files):
     for name in ("a[1].png", "b.png", "deep/c.png"):
         save(paint(64, 32, TWO[:1]), tmp_path / "in" / name)
     assert [row["file"] for row in predict(*patterns)] == files
+
+
+def test_without_pyav_a_video_among_the_photos_costs_only_itself(tmp_path, capsys, caplog, monkeypatch):
+    write_video(tmp_path / "a.mov", [paint(64, 32, TWO)])
+    save(paint(64, 32, TWO), tmp_path / "b.png")
+    write(tmp_path / "data.yaml", "train: elsewhere/images")  # does not make this folder a dataset
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert "1 of 2 files" in refusal(capsys, "predict", "weights", "a.mov", "b.png", "--out", "out")
+    assert "[video]" in caplog.text and [row["file"] for row in read_detections()] == ["b.png", "b.png"]
 
 
 def test_unreadable_files_are_named_and_cost_no_other_result(tmp_path, capsys, caplog):

@@ -10,6 +10,7 @@ import pytest
 from yolo_lite import TrainConfig, build_model
 from yolo_lite.__main__ import main
 from yolo_lite.workflow.experiments.costs import gflops
+from yolo_lite.workflow.experiments.runs import Runs
 from yolo_lite.workflow.experiments.tables import TABLES
 from yolo_lite.workflow.experiments.verdicts import judge, pooled_spread
 
@@ -52,6 +53,13 @@ def test_figures_12_and_13_come_with_tables_1_and_6(quick, squares, tmp_path, mo
     assert {file.name for file in (tmp_path / "out").glob("*.png")} == {"figure12.png", "figure13.png"}
 
 
+@pytest.mark.parametrize("test", ["train", "val"])
+def test_a_test_split_that_is_another_split_is_not_scored_as_one(squares, tmp_path, test):
+    with (squares / "data.yaml").open("a") as file:
+        file.write(f"test: {test}/images\n")
+    assert Runs(squares, tmp_path / "out", TrainConfig(), seeds=1).test is None
+
+
 def test_every_row_can_be_trained_and_every_claim_names_two_rows():
     settings = {}
     for table in TABLES.values():
@@ -67,9 +75,12 @@ def test_folded_gflops(model, wanted):
     assert 100 * gflops(build_model(model, 4), size=64) == pytest.approx(wanted, abs=0.015)
 
 
-@pytest.mark.parametrize(("gain", "word"), [(1.1, "holds"), (0.9, "cannot be told"), (0.4, "does not hold")])
-def test_a_verdict_compares_the_gains_range_with_zero_and_with_the_claim(gain, word):
-    assert judge([gain, gain], [0, 0], claimed=1.5, spread=0.5) == (gain, 1.0, word)
+@pytest.mark.parametrize(
+    ("gain", "claimed", "word"),
+    [(1.6, 2.5, "holds"), (1.1, 2.5, "holds, but by less"), (0.9, 1.5, "cannot be told"), (0.4, 1.5, "does not hold")],
+)
+def test_a_verdict_compares_the_gains_range_with_zero_and_with_the_claim(gain, claimed, word):
+    assert judge([gain, gain], [0, 0], claimed, spread=0.5) == (gain, 1.0, word)
 
 
 def test_the_spread_is_pooled_within_rows_and_unknown_without_repeats():

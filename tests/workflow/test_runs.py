@@ -49,6 +49,9 @@ def test_distilling_stopped_at_one_write_after_another_ends_bit_for_bit_as_if_le
             distill("stopped", "--resume")
     assert "--resume" in capsys.readouterr().err
     assert (tmp_path / "stopped/student/checkpoint.safetensors").exists()
+    with pytest.raises(SystemExit):
+        distill("stopped")
+    assert "add --resume" in capsys.readouterr().err  # although the teacher is finished
     distill("stopped", "--resume")
 
     for stage in ("teacher", "student"):
@@ -78,9 +81,32 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_no_litter(squares, unfinishe
 def test_a_diverged_run_stops_with_its_cause_and_keeps_the_good_weights(squares, unfinished, monkeypatch):
     before = contents(unfinished)
     monkeypatch.setattr(trainer.Trainer, "learning_rate", lambda *_: torch.inf)
-    with pytest.raises(FloatingPointError, match=r"epoch 2: the .* loss is nan"):
+    with pytest.raises(FloatingPointError, match=r"loss became nan in epoch 2"):
         train(squares, unfinished, config(), resume=True)
     assert contents(unfinished) == before
+
+
+def test_one_unlucky_batch_costs_an_epoch_and_not_the_run(squares, unfinished, monkeypatch):
+    rates = iter([torch.inf])
+    monkeypatch.setattr(trainer.Trainer, "learning_rate", lambda *_: next(rates, 1e-3))
+    train(squares, unfinished, config(), resume=True)
+    assert b"nan" not in contents(unfinished)["metrics.csv"] and next(rates, None) is None
+
+
+def test_a_run_and_its_dataset_may_move(squares, unfinished, tmp_path):
+    assert (
+        train(squares.rename(tmp_path / "a"), unfinished.rename(tmp_path / "b"), config(), resume=True)["epochs"] == 2
+    )
+
+
+def test_running_out_of_memory_is_explained_and_leaves_the_folder_free(squares, tmp_path, monkeypatch, capsys):
+    command = ["train", str(squares), "--out", str(tmp_path / "run"), *FLAGS.split()]
+    fail_on(monkeypatch, trainer, "training_step", 1, torch.OutOfMemoryError())
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "smaller --batch" in capsys.readouterr().err
+    main([*command, "--batch", "2"])
+    assert (tmp_path / "run/result.json").exists()
 
 
 def test_resuming_refuses_changed_settings_and_changed_labels_by_name(squares, unfinished):

@@ -14,7 +14,7 @@ from tests.workflow.tiny import config, tiny
 from yolo_lite import load_dataset
 from yolo_lite.criterion import box_loss_names
 from yolo_lite.workflow.common.weights import ModelCard, load_weights, save_weights
-from yolo_lite.workflow.training.batches import Photos
+from yolo_lite.workflow.training.batches import DecodedImages
 from yolo_lite.workflow.training.config import RECIPES
 from yolo_lite.workflow.training.ranks import Ranks
 from yolo_lite.workflow.training.trainer import Trainer
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("quick")
 
 def trainer(root, **changes):
     data = load_dataset(root)
-    return Trainer(Photos(data, 64, root.parent), data.classes, config(**changes), Ranks.join("cpu"))
+    return Trainer(DecodedImages(data, 64, root.parent), data.classes, config(**changes), Ranks.join("cpu"))
 
 
 @pytest.fixture

@@ -81,6 +81,7 @@ def test_a_recipe_gives_defaults_and_a_flag_overrides_them(quick, squares, tmp_p
         (["--device", "gpu"], "gpu"),
         (["--teacher", "absent.safetensors"], "absent.safetensors"),
         (["--init", "absent.safetensors"], "absent.safetensors"),
+        (["--tau", "2"], "needs a --teacher"),
         (["--epoch-count", "3"], "--epoch-count"),
     ],
 )
@@ -90,6 +91,31 @@ def test_a_mistake_is_named_and_leaves_the_folder_free(quick, squares, tmp_path,
         main([*command, *flags])
     assert stop.value.code and cause in capsys.readouterr().err
     assert list((tmp_path / "run").glob("[!.]*")) == []
+
+
+def test_a_split_made_by_seed_is_the_one_that_eval_and_a_student_use(quick, tmp_path, capsys):
+    def scored(folder):
+        capsys.readouterr()
+        main(["eval", str(weights), str(folder), "--json"])
+        return json.loads(capsys.readouterr().out)["images"]
+
+    data, weights = write_squares(tmp_path / "data", train=10, val=5), tmp_path / "run/best.safetensors"
+    other = (data / "val").rename(tmp_path / "other")
+    (data / "data.yaml").write_text("train: train/images\nnames: [red, blue]\n")
+    (other / "classes.txt").write_text("red\nblue\n")
+    train(data, weights.parent, config(epochs=1))
+    assert (scored(data), scored(other)) == (2, 5)
+    (data / json.loads((tmp_path / "run/split.json").read_text())["val"][0]).unlink()
+    assert scored(data) == 1  # a new split would fill the gap with a training image
+    with pytest.raises(ValueError, match="add --seed 0"):
+        train(data, tmp_path / "student", config(teacher=weights, seed=1))
+
+
+def test_copies_of_validation_photos_train_only_if_asked_for(quick, squares, tmp_path):
+    (squares / "train/images/0.png").write_bytes((squares / "val/images/0.png").read_bytes())
+    for keep, count in {False: 7, True: 8}.items():
+        train(squares, tmp_path / str(keep), config(epochs=1, keep_copies=keep))
+        assert len(json.loads((tmp_path / str(keep) / "split.json").read_text())["train"]) == count
 
 
 def test_a_run_inside_its_dataset_is_refused(squares):

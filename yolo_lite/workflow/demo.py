@@ -2,13 +2,12 @@
 
 import logging
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from yolo_lite.workflow.common.data.dataset import load_dataset
 from yolo_lite.workflow.common.data.synthetic import CLASSES, write_dataset
 from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
-from yolo_lite.workflow.common.files import refuse_used
+from yolo_lite.workflow.common.files import free_name, refuse_used
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import evaluate
 from yolo_lite.workflow.training.distillation import RECIPES, distill
@@ -28,9 +27,7 @@ def demo(out: Path | None = None, scenes: int = 400, epochs: int = 14, device: s
     config = replace(RECIPES["default"], size=128, epochs=epochs, validations=5, device=device)
     if scenes < 6:
         raise ValueError(f"scenes must be at least 6, not {scenes}")
-    if out is None:
-        names = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in count(1))
-        out = next(name for name in names if not name.exists())
+    out = out or free_name(Path("runs/demo"))
     refuse_used(out)
     log.info("Drawing synthetic track scenes in %s", out / "data")
     write_dataset(out / "data", scenes, scenes // 6, scenes // 6, size=256)

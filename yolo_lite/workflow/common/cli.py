@@ -16,7 +16,7 @@ from typing import NamedTuple
 class Command(NamedTuple):
     """A function, named as text so that only the command that runs pays for its imports.
 
-    If it has a `recipe` parameter, its module's `RECIPES[recipe]` gives the defaults of its `config` parameter.
+    If it has the parameters `recipe` and `config`, its module's `RECIPES[recipe]` gives the defaults of `config`.
     """
 
     module: str
@@ -40,25 +40,34 @@ def run_command(program: str, commands: Mapping[str, Command], argv: Sequence[st
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         call(f"{program} {name}", commands[name], argv[1:])
-    except (ValueError, OSError, FloatingPointError, ModuleNotFoundError, KeyboardInterrupt) as error:
-        interrupted = isinstance(error, KeyboardInterrupt)
-        message = "stopped." if interrupted else f"error: {error}"
-        print(f"{program}: {message}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-        raise SystemExit(130 if interrupted else 1) from None
+    except KeyboardInterrupt as stop:
+        print(f"{program}: stopped.", *getattr(stop, "__notes__", []), file=sys.stderr)
+        raise SystemExit(130) from None
+    except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
+        print(f"{program}: error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None
 
 
 def call(program: str, command: Command, argv: list[str]) -> None:
+    import torch
     import tyro
 
     module = import_module(command.module)
     function = getattr(module, command.function)
     description = inspect.cleandoc(function.__doc__).partition("Args:")[0].strip()  # the flags show the rest
-    if "recipe" in function.__annotations__:
+    if {"recipe", "config"} <= function.__annotations__.keys():
         parser = argparse.ArgumentParser(prog=program, add_help=False, allow_abbrev=False)
         parser.add_argument("--recipe", choices=list(module.RECIPES), default="default")
         function = partial(function, config=module.RECIPES[parser.parse_known_args(argv)[0].recipe])
     markers = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
-    tyro.cli(function, prog=program, description=description, args=argv, config=markers)
+    try:
+        tyro.cli(function, prog=program, description=description, args=argv, config=markers)
+    except torch.OutOfMemoryError:
+        raise ValueError("the device ran out of memory; choose a smaller --batch or --size") from None
+    except KeyboardInterrupt as stop:
+        if "resume" in inspect.signature(function).parameters:
+            stop.add_note("To go on from the last finished epoch, run the same command with --resume.")
+        raise
 
 
 def keep_freed_memory() -> None:

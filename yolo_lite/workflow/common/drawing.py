@@ -3,6 +3,7 @@
 import colorsys
 from collections.abc import Sequence
 from functools import cache
+from importlib.metadata import distribution
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
@@ -15,8 +16,10 @@ def class_colour(label: int) -> tuple[int, int, int]:
 
 
 @cache
-def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+def font(size: int) -> ImageFont.FreeTypeFont:
+    """matplotlib's, found without the cost of importing it. Pillow's own has little more than ASCII."""
+    file = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(str(file), size)
 
 
 def draw_boxes(

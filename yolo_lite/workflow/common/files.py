@@ -5,6 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,12 @@ def inert(cell: Any) -> Any:
 def refuse_inside(out: Path, dataset_root: Path) -> None:
     if out.resolve().is_relative_to(dataset_root.resolve()):
         raise ValueError(f"{out} is inside the dataset {dataset_root}, which is never written to; choose another --out")
+
+
+def free_name(folder: Path) -> Path:
+    """The first of FOLDER, FOLDER-2, FOLDER-3 and so on that does not exist."""
+    names = (folder if n == 1 else folder.with_name(f"{folder.name}-{n}") for n in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def refuse_used(out: Path) -> None:

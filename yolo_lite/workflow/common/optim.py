@@ -1,8 +1,9 @@
-"""The Muon optimiser, and an exponential moving average of a model's weights."""
+"""The Muon optimiser, a moving average of a model's weights, and what both training loops do with optimisers."""
 
 import copy
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
 import torch
@@ -108,15 +109,35 @@ def set_lr(optimisers: Iterable[torch.optim.Optimizer], lr: float) -> None:
             group["lr"].fill_(lr * group.get("boost", 1))
 
 
-def restore(optimiser: torch.optim.Optimizer, saved: dict) -> None:
-    """Load a state dict's running averages, laid out in memory like their weights, as fused updates assume."""
-    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
-    for index, state in saved["state"].items():
-        weight = weights[index]
-        optimiser.state[weight] = {
-            name: torch.empty_like(weight).copy_(value) if value.shape == weight.shape else value.to(weight.device)
-            for name, value in state.items()
-        }
+def averages(optimisers: Iterable[torch.optim.Optimizer]) -> list[dict]:
+    """What the optimisers have accumulated, for a checkpoint. Their settings come from the run's."""
+    return [optimiser.state_dict()["state"] for optimiser in optimisers]
+
+
+def restore(optimisers: Iterable[torch.optim.Optimizer], saved: list[dict]) -> None:
+    """Load `averages`, laid out in memory like their weights, as fused updates assume."""
+    for optimiser, states in zip(optimisers, saved, strict=True):
+        weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+        for index, state in states.items():
+            weight = weights[index]
+            optimiser.state[weight] = {
+                name: torch.empty_like(weight).copy_(value) if value.shape == weight.shape else value.to(weight.device)
+                for name, value in state.items()
+            }
+
+
+def require_finite(losses: Mapping[str, float], model: nn.Module, epoch: int) -> None:
+    """Stop before anything that is not finite can replace the weights on disk."""
+    norm = nn.utils.get_total_norm([value for value in model.state_dict().values() if value.is_floating_point()])
+    for name, value in {
+        **{f"{name} loss": value for name, value in losses.items()},
+        "weights' norm": norm.item(),
+    }.items():
+        if not math.isfinite(value):
+            raise FloatingPointError(
+                f"the {name} became {value} in epoch {epoch}, most likely because --lr is too high. "
+                "Weights saved before that epoch are kept."
+            )
 
 
 class EMA(Generic[Model]):

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
@@ -14,6 +13,8 @@ from .files import refuse_used, write_csv, write_json
 from .weights import load_checkpoint, save_checkpoint
 
 log = logging.getLogger(__name__)
+
+MARK = {"written_by": "yolo-lite"}  # tells a run's config.json from anyone else's
 
 
 class FolderBusy(OSError):
@@ -50,7 +51,7 @@ class Run:
 
     def __init__(self, folder: Path, settings: Mapping[str, Any], resume: bool = False, writes: bool = True) -> None:
         self.folder, self.resume, self.writes = folder, resume, writes
-        self.settings: dict[str, Any] = json.loads(json.dumps(settings, default=str))  # as it will read back
+        self.settings: dict[str, Any] = json.loads(json.dumps(MARK | dict(settings)))  # as it will read back
         self.history: list[dict[str, float]] = []
         self.best, self.last = folder / "best.safetensors", folder / "last.safetensors"
         self.config_file, self.result_file = folder / "config.json", folder / "result.json"
@@ -65,26 +66,24 @@ class Run:
                 self.lock = stack.pop_all()
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.lock.close()
-        if isinstance(error, KeyboardInterrupt | OSError) and self.config_file.exists() and not self.finished:
-            error.add_note("To go on from the last finished epoch, run the same command with --resume.")
 
     def check_folder(self) -> None:
         if not self.config_file.exists():
-            refuse_used(self.folder)
-        elif self.resume:
-            before = json.loads(self.config_file.read_bytes())
-            if not isinstance(before, dict):
-                raise ValueError(f"cannot resume {self.folder}: its {self.config_file.name} is not a run's")
-            names = [name for name in {**before, **self.settings} if before.get(name) != self.settings.get(name)]
-            changes = [f"{name} was {before.get(name)!r} and is now {self.settings.get(name)!r}" for name in names]
-            if changes:
-                raise ValueError(f"cannot resume {self.folder} with other settings: {'; '.join(changes)}")
-        elif self.finished:
+            return refuse_used(self.folder)
+        before = json.loads(self.config_file.read_bytes())
+        if not isinstance(before, dict) or not before.items() >= MARK.items():
+            raise ValueError(f"{self.folder} holds something else, and nothing is overwritten; choose another --out")
+        if not (self.finished or self.checkpoint.exists()):
+            return  # it ended within its first epoch, so there is nothing to keep or to agree with
+        if self.finished and not self.resume:
             raise ValueError(f"{self.folder} holds a finished run, which is never overwritten; choose another --out")
-        else:
+        if not self.resume:
             raise ValueError(f"{self.folder} holds an unfinished run; add --resume to go on, or choose another --out")
+        shared = [(name, value) for name, value in self.settings.items() if name in before]
+        if changes := [f"{k} was {before[k]!r} and is now {v!r}" for k, v in shared if before[k] != v]:
+            raise ValueError(f"cannot resume {self.folder} with other settings: {'; '.join(changes)}")
 
     @property
     def finished(self) -> bool:
@@ -110,7 +109,10 @@ class Run:
         self.history.append(row)
         if self.writes:
             save_checkpoint(self.checkpoint, {"history": self.history, "state": state})
-            self.write_metrics()
+            try:
+                self.write_metrics()
+            except OSError as error:  # Windows locks a file that is open in a spreadsheet. The next epoch catches up.
+                log.warning("%s", error)
 
     def finish(self, result: Mapping[str, Any]) -> None:
         if self.writes:

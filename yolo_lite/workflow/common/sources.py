@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .data.paths import IMAGE_FOLDERS, SPLIT_WORDS
 from .files import refuse_inside, refuse_used
 from .images import is_image, list_files, read_image
 from .threads import map_ahead
@@ -55,8 +56,8 @@ class Sources:
         for folder in self.folders:
             if out.resolve().is_relative_to(folder.resolve()):
                 raise ValueError(f"{out} is inside the source {folder}, which is only read; choose another --out")
-        for folder in (self.root, *self.root.parents):
-            if os.path.exists(folder / "data.yaml"):
+        for folder in (self.root, *self.root.parents):  # a data.yaml may also lie among a user's own files
+            if os.path.exists(folder / "data.yaml") and any(map(holds_photos, os.listdir(folder))):
                 refuse_inside(out, folder)
 
     def __iter__(self) -> Iterator[Frame]:
@@ -81,7 +82,7 @@ class Sources:
                 if frame is None:
                     return
                 yield frame
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, ModuleNotFoundError) as error:  # without PyAV, the photos still count
             self.report(error)
 
     def report(self, error: Exception) -> None:
@@ -102,6 +103,11 @@ def expand(pattern: str | Path) -> list[str]:
     if not matches:
         raise FileNotFoundError(f"there is no file or folder {pattern}")
     return [match for match in matches if os.path.isdir(match) or is_image(match) or is_video(match)] or matches
+
+
+def holds_photos(name: str) -> bool:
+    """Whether a dataset would call a folder so."""
+    return name.lower() in IMAGE_FOLDERS or name.lower() in SPLIT_WORDS
 
 
 def media_in(folder: Path) -> Iterator[Path]:

@@ -17,7 +17,7 @@ def store_images(images: Iterable[Tensor], count: int, shape: tuple[int, int], f
     """
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryFile(dir=folder) as file:
+        with tempfile.TemporaryFile(prefix=".", dir=folder) as file:
             for image in images:
                 padded = np.full((*shape, 3), fill, dtype=np.uint8)
                 padded[: image.shape[1], : image.shape[2]] = image.permute(1, 2, 0).numpy()

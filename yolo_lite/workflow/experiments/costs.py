@@ -1,13 +1,14 @@
 """What a graph costs: parameters, operations and time."""
 
-import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from yolo_lite.blocks import fuse
+from yolo_lite.workflow.common.timing import time_in_turns
 from yolo_lite.workflow.inference.detector import Detector
 
 
@@ -34,12 +35,5 @@ def gflops(model: nn.Module, size: int = 640) -> float:
 
 def frame_rates(detectors: Mapping[str, Detector], image: Tensor, rounds: int = 7) -> dict[str, list[float]]:
     """Frames a second from a decoded image to boxes, one image at a time, for each round. The detectors take turns."""
-    rates: dict[str, list[float]] = {name: [] for name in detectors}
-    for _ in range(rounds):
-        for name, detector in detectors.items():
-            detector([image])  # warms the caches
-            start = time.perf_counter()
-            for _ in range(5):
-                detector([image])
-            rates[name].append(5 / (time.perf_counter() - start))
-    return rates
+    calls = {name: partial(detector, [image]) for name, detector in detectors.items()}
+    return {name: [1 / s for s in seconds] for name, seconds in time_in_turns(calls, rounds).items()}

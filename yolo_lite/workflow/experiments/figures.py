@@ -7,9 +7,9 @@ import torch
 
 from distill.tap import Tap
 from yolo_lite.workflow.common.plots import figure
-from yolo_lite.workflow.inference.detector import Detector
+from yolo_lite.workflow.inference.detector import Detector, load_model
 from yolo_lite.workflow.inference.fitting import fit, stack
-from yolo_lite.workflow.training.networks import FEATURE_TAPS, load_teacher
+from yolo_lite.workflow.training.networks import FEATURE_TAPS
 from yolo_lite.workflow.training.pictures import draw_detections
 
 from .runs import Job, Runs
@@ -47,11 +47,11 @@ def plot_detections(path: Path, runs: Runs, rows: list[Row]) -> None:
 
 def plot_activations(path: Path, runs: Runs) -> None:
     """The mean magnitude over channels at each tap: the teacher's, the student's alone, and the distilled student's."""
-    image, classes = some_images(runs)[0], runs.splits(runs.seeds[0]).train.classes
+    image = some_images(runs)[0]
     models = {"teacher": TEACHER, "student alone": STUDENT, "student with CWD+": CWD_PLUS}
     with figure(path, 9, 7) as drawn:
         for panels, (name, experiment) in zip(drawn.subplots(len(models), 1 + len(FEATURE_TAPS)), models.items()):
-            model = load_teacher(runs.weights(Job(experiment, runs.seeds[0])), classes).eval()
+            model, _ = load_model(runs.weights(Job(experiment, runs.seeds[0])))
             with torch.no_grad():
                 _, maps = Tap(model, FEATURE_TAPS)(stack([image]).permute(0, 3, 1, 2) / 255)
             pictures = [image.permute(1, 2, 0), *(x[0].abs().mean(dim=0) for x in maps)]

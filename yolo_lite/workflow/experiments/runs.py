@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yolo_lite.workflow.common.data.dataset import Dataset, MissingSplit, load_dataset
+from yolo_lite.workflow.common.data.dataset import Dataset, load_dataset
 from yolo_lite.workflow.common.data.splits import training_splits
 from yolo_lite.workflow.common.files import write_json
 from yolo_lite.workflow.common.runs import FolderBusy, lock_folder
@@ -34,12 +34,14 @@ class Runs:
 
     def __init__(self, data: Path, out: Path, config: TrainConfig, seeds: int) -> None:
         self.out, self.config, self.seeds = out, config, range(config.seed, config.seed + seeds)
-        self.splits = cache(partial(training_splits, data))
+        self.splits = cache(partial(training_splits, data, keep_copies=config.keep_copies))
         self.epochs = config.epochs_for(len(self.splits(config.seed).train))
-        try:
-            self.test: Dataset | None = load_dataset(data, "test")
-        except MissingSplit:
-            self.test = None
+        self.test: Dataset | None = None
+        if self.splits(config.seed).has_test:
+            try:
+                self.test = load_dataset(data, "test")
+            except ValueError as error:  # such as a test folder without labels
+                log.warning("Scoring on the validation split, since the test split cannot be read: %s", error)
 
     def jobs(self, experiment: Experiment) -> list[Job]:
         return [Job(experiment, seed) for seed in (self.seeds if experiment.repeated else self.seeds[:1])]

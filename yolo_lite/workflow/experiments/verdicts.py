@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 RULE = (
     "A gain is the difference of two means, give or take two standard errors, from the spread between repeats pooled "
-    "over all rows measured. A claim **holds** if that whole range is above zero. Otherwise it **does not hold** if "
-    "the whole range is below the claimed gain. Otherwise, or with too few repeats to know the spread, it **cannot be "
-    "told** at this budget."
+    "over all rows measured. A claim **holds** if that whole range is above zero, **but by less** if it is also below "
+    "the claimed gain. A range that reaches zero and stays below the claimed gain means that it **does not hold**. "
+    "Otherwise, or with too few repeats to know the spread, it **cannot be told** at this budget."
 )
 MIN_FREEDOM = 4  # a spread from fewer degrees of freedom is a guess
 
@@ -34,5 +34,5 @@ def judge(better: Sequence[float], worse: Sequence[float], claimed: float, sprea
         return Verdict(gain, None, "cannot be told")
     margin = 2 * spread * (1 / len(better) + 1 / len(worse)) ** 0.5
     if gain - margin > 0:
-        return Verdict(gain, margin, "holds")
+        return Verdict(gain, margin, "holds, but by less" if gain + margin < claimed else "holds")
     return Verdict(gain, margin, "does not hold" if gain + margin < claimed else "cannot be told")

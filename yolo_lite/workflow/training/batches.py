@@ -18,7 +18,7 @@ from yolo_lite.workflow.inference.fitting import PAD, Fitted, fit
 from .augment import DICE, Batch
 
 
-class Photos:
+class DecodedImages:
     """A dataset's N images with their longer side at `size`, on the smallest rectangle (H, W) that holds them all."""
 
     def __init__(self, dataset: Dataset, size: int, folder: Path) -> None:

@@ -7,6 +7,8 @@ from . import loop
 from .config import RECIPES, TrainConfig
 from .ranks import Ranks
 
+DISTILLING = ("method", "tau", "cwd_weight", "l2_weight", "soft_weight")
+
 
 def train(
     data: Path,
@@ -24,6 +26,9 @@ def train(
         recipe: paper makes the fastener paper's settings the defaults of the other flags.
         resume: Go on from the last finished epoch of the run in --out.
     """
+    for name in DISTILLING:
+        if config.teacher is None and getattr(config, name) != getattr(RECIPES[recipe], name):
+            raise ValueError(f"--{name.replace('_', '-')} needs a --teacher; or use the distill command")
     report(out, loop.train(data, out, config, resume), config)
 
 

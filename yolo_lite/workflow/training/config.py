@@ -28,6 +28,8 @@ class TrainConfig:
     """Images in a step, over all processes."""
     seed: int = 0
     """Decides the first weights, the order and augmentation of images, and any split that has to be made."""
+    keep_copies: bool = False
+    """Train even on images that look like copies of validation or test photos. Real copies inflate the scores."""
     device: str | None = None
     """cpu, cuda or cuda:N. By default the GPU if there is one."""
     compile: bool = False

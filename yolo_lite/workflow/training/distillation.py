@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from yolo_lite.workflow.common.data.splits import training_splits
+from yolo_lite.workflow.common.runs import Run
 
 from . import config as training
 from .commands import report
@@ -34,7 +35,11 @@ def distill(
         resume: Go on from the last finished epoch, in either stage.
     """
     require_family(config.model)  # now, and not after hours of teaching
-    splits = training_splits(data, config.seed)
+    if config.teacher and teacher_epochs is not None:
+        raise ValueError("--teacher is trained already, so --teacher-epochs has no meaning")
+    if not resume:
+        Run(out / "student", {}).check_folder()  # its advice is the right one, even where the teacher is finished
+    splits = training_splits(data, config.seed, config.keep_copies)
     if config.teacher is None:
         epochs = config.epochs if teacher_epochs is None else teacher_epochs
         teacher = replace(config, model="yolov8n-t", epochs=epochs)

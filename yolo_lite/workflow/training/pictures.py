@@ -16,14 +16,14 @@ from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.fitting import Fitted
 
 from .augment import augment
-from .batches import Photos
+from .batches import DecodedImages
 from .step import TERMS
 from .trainer import Trainer
 
 SHOWN, CELL = 16, 320  # images on a sheet, and the side of each
 
 
-def draw_run(run: Run, trainer: Trainer, detector: Detector, val: Photos, scores: Scores) -> None:
+def draw_run(run: Run, trainer: Trainer, detector: Detector, val: DecodedImages, scores: Scores) -> None:
     classes = detector.classes
     used = [term for term in TERMS if run.history[-1].get(term)]
     plot_curves(run.folder / "curves.png", run.history, {"training loss": used, "validation": ["map50", "map50_95"]})

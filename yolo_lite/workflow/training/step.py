@@ -26,7 +26,7 @@ class Objective(nn.Module):
     def __init__(self, network: YOLO | Distiller, config: TrainConfig, device: torch.device) -> None:
         super().__init__()
         self.network, self.criterion, self.config = network, DetectionLoss(config.box_loss), config
-        self.half_precision = fast_dtype(device) == torch.bfloat16
+        self.half_precision = fast_dtype(device) == torch.bfloat16  # decided here: torch.compile cannot trace it
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, batch: Batch) -> Tensor:

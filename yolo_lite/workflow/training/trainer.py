@@ -12,10 +12,10 @@ from torch.optim.swa_utils import update_bn
 
 from distill import Distiller
 from yolo_lite.workflow.common.hardware import autocast
-from yolo_lite.workflow.common.optim import EMA, make_optimisers, restore, set_lr
+from yolo_lite.workflow.common.optim import EMA, averages, make_optimisers, require_finite, restore, set_lr
 
 from .augment import Batch
-from .batches import Photos
+from .batches import DecodedImages
 from .config import TrainConfig
 from .cuda_graph import GraphedStep, Step
 from .networks import make_network
@@ -26,7 +26,7 @@ TEACHER = "network.teacher."
 
 
 class Trainer:
-    def __init__(self, photos: Photos, classes: list[str], config: TrainConfig, ranks: Ranks) -> None:
+    def __init__(self, photos: DecodedImages, classes: list[str], config: TrainConfig, ranks: Ranks) -> None:
         self.photos, self.config, self.ranks = photos, config, ranks
         self.epochs, self.steps = config.epochs_for(len(photos)), math.ceil(len(photos) / config.batch)
         photos.move_if_it_fits(ranks.device)
@@ -48,20 +48,23 @@ class Trainer:
         if ranks.device.type == "cuda" and ranks.count == 1:
             self.step = GraphedStep(self.step)
 
-    def train_epoch(self, epoch: int, on_step: Callable[[], object] = lambda: None) -> dict[str, float]:
-        """Returns the mean of each loss term. `epoch` counts from 0."""
+    def train_epoch(
+        self, epoch: int, on_step: Callable[[], object] = lambda: None, attempt: int = 0
+    ) -> dict[str, float]:
+        """Returns the mean of each loss term. `epoch` counts from 0. Another `attempt` draws other batches."""
         total = torch.zeros((), device=self.ranks.device)
-        for index, batch in enumerate(self.batches(epoch), start=epoch * self.steps):
+        for index, batch in enumerate(self.batches(epoch, attempt), start=epoch * self.steps):
             set_lr(self.optimisers, self.learning_rate(index))
             total = total + self.step(batch)
             self.ema.update(index)
             on_step()
         means = self.ranks.mean(total / self.steps).tolist()  # the epoch's only wait for the device
-        return dict(zip(TERMS, means))
+        require_finite(losses := dict(zip(TERMS, means)), self.ema.model, epoch + 1)
+        return losses
 
-    def batches(self, epoch: int) -> Iterator[Batch]:
+    def batches(self, epoch: int, attempt: int = 0) -> Iterator[Batch]:
         """This rank's part of each batch. All chance comes from (seed, epoch), so resuming needs no random state."""
-        rng = np.random.default_rng([self.config.seed, epoch])
+        rng = np.random.default_rng([self.config.seed, epoch, attempt])
         torch.manual_seed(int(rng.integers(2**62)) + self.ranks.index)
         mosaic = epoch < round(self.config.mosaic * self.epochs)
         mine = slice(self.ranks.index, None, self.ranks.count)
@@ -92,12 +95,11 @@ class Trainer:
         return {
             "objective": {k: v for k, v in self.objective.state_dict().items() if not k.startswith(TEACHER)},
             "ema": self.ema.model.state_dict(),
-            "optimisers": [{"state": optimiser.state_dict()["state"]} for optimiser in self.optimisers],
+            "optimisers": averages(self.optimisers),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         teacher = {k: v for k, v in self.objective.state_dict().items() if k.startswith(TEACHER)}
         self.objective.load_state_dict(teacher | state["objective"])
         self.ema.model.load_state_dict(state["ema"])
-        for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
-            restore(optimiser, saved)
+        restore(self.optimisers, state["optimisers"])

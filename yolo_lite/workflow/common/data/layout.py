@@ -93,15 +93,20 @@ def _folder_of(splits: dict[str, list[Path]], yaml_folder: Path, given: Path) ->
     return folder
 
 
-def _walk(root: Path) -> tuple[list[Path], list[Path]]:
+def _walk(root: Path, problems: Problems) -> tuple[list[Path], list[Path]]:
     """The images under `root`, and the other files."""
-    files = [file for file in list_files(root) if NO_PHOTOS.isdisjoint(file.parts[len(root.parts) : -1])]
+    files = []
+    for file in list_files(root):
+        if NO_PHOTOS.isdisjoint(file.parts[len(root.parts) : -1]):
+            files.append(file)
+        elif is_image(file):
+            problems.warn("images in a folder of masks or runs, left out", file.parent)
     return [file for file in files if is_image(file)], [file for file in files if not is_image(file)]
 
 
 def _find_splits(root: Path, problems: Problems) -> dict[str, list[Path]]:
     """Split -> images, by lists such as `ImageSets/Main/val.txt` or else by the folders' names."""
-    images, others = _walk(root)
+    images, others = _walk(root, problems)
     index = ImageIndex(root, images)
     found: defaultdict[str | None, list[Path]] = defaultdict(list)
     for split, file in _split_lists(root, others, index):
@@ -188,7 +193,7 @@ def _file_per_image(
 
 def _coco(root: Path, stated: DataYaml, problems: Problems) -> Source | None:
     """A COCO dataset. An image's split is the one that `data.yaml`, its JSON file's path or its own path names."""
-    images, others = _walk(root)
+    images, others = _walk(root, Problems())  # finding the splits has warned already
     index = ImageIndex(root, images)
     files = [file for file in others if file.suffix.lower() == ".json"]
     # COCO's own download keeps captions and keypoints for the same images beside its `instances` files.

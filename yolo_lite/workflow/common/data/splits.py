@@ -1,6 +1,7 @@
 """The splits that training uses: always with a validation set, and never with a held-out photo in training."""
 
 import hashlib
+import json
 import logging
 import os
 from collections import Counter, defaultdict
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 VAL_SHARE, MAX_VAL_PHOTOS = 0.2, 1000  # of a validation split that is made here
 SAME_SET = 0.8  # a split that holds this share of the training photos is the training set under another name
+RECORD = "split.json"  # in a run's folder
 SAMPLED = 30  # training images that tell whether it does
 
 
@@ -32,24 +34,36 @@ class Splits:
     train: Dataset
     val: Dataset
     record: dict[str, Any]  # how they came about and which files they hold, ready for JSON
+    made: bool  # whether the seed made the validation split
+    has_test: bool  # whether there is a test split that is neither of the others under a second name
 
 
-def training_splits(path: str | Path, seed: int) -> Splits:
+def training_splits(path: str | Path, seed: int, keep_copies: bool = False) -> Splits:
     """The training images that are no copy of a validation or test photo, and the validation split.
 
     If the dataset has no validation split of its own, `seed` picks one, and copies of a photo stay together.
+    With `keep_copies`, every file counts as a photo of its own.
     """
     problems = Problems()
-    return _training_splits(find_source(path, problems), seed, problems)
+    return _training_splits(find_source(path, problems), seed, problems, keep_copies)
 
 
-def evaluation_split(path: str | Path, split: str, seed: int) -> Dataset:
-    """The dataset's own split or, where `training_splits` would make the validation split, the one that it makes."""
+def evaluation_split(path: str | Path, split: str, seed: int, run: Path | None = None) -> Dataset:
+    """The dataset's own split. If it has none for validation, the images that the folder `run` records as such, or all
+    of them if that run saw none. Without a record, the split that `seed` makes.
+    """
     problems = Problems()
     source = find_source(path, problems)
-    if SPLIT_WORDS.get(split) == "val" and "train" in source.splits and not has_own_validation(source):
-        return _training_splits(source, seed, problems).val
-    return load_split(source, split, problems)
+    if SPLIT_WORDS.get(split) != "val" or "train" not in source.splits or has_own_validation(source):
+        return load_split(source, split, problems)
+    if run is not None and (run / RECORD).exists():
+        record, whole = json.loads((run / RECORD).read_bytes()), load_split(source, "train", problems)
+        named = {short_name(sample.path, source.root): sample for sample in whole.samples}
+        if recorded := [named[name] for name in record["val"] if name in named]:
+            return replace(whole, samples=recorded)
+        if named.keys().isdisjoint(record["train"]):
+            return whole
+    return _training_splits(source, seed, problems).val
 
 
 def match_photos(source: Source, parts: list[list[Path]]) -> dict[Path, Path]:
@@ -79,22 +93,27 @@ def has_own_validation(source: Source) -> bool:
     return not sample or len(_copies_of(val, sample, match_photos(source, [val, sample]))) < SAME_SET * len(sample)
 
 
-def _training_splits(source: Source, seed: int, problems: Problems) -> Splits:
+def _training_splits(source: Source, seed: int, problems: Problems, keep_copies: bool = False) -> Splits:
     train = load_split(source, "train", problems)
     given = load_split(source, "val", problems).samples if "val" in source.splits else []
     test = [image for image in source.splits.get("test", []) if os.path.isfile(image)]
     made = not has_own_validation(source)
 
+    def match(parts: list[list[Path]]) -> dict[Path, Path]:
+        return {path: path for part in parts for path in part} if keep_copies else match_photos(source, parts)
+
     if made:
         held_out, pool = [], list({sample.path: sample for sample in [*train.samples, *given]}.values())
-        photo = match_photos(source, [test, *([sample.path] for sample in pool)])
+        photo = match([test, *([sample.path] for sample in pool)])
         # What the validation folder merely repeats is used once.
         in_train = {photo[sample.path] for sample in train.samples}
         pool = train.samples + [sample for sample in given if photo[sample.path] not in in_train]
     else:
         held_out, pool = _paths(given), train.samples
-        photo = match_photos(source, [test + held_out, _paths(pool)])
+        photo = match([test + held_out, _paths(pool)])
+    has_test = not set(test) <= set(held_out)
     if len(_copies_of(test, _paths(pool), photo)) >= SAME_SET * len(pool):
+        has_test = False
         log.warning("The test split is the training set, so a score on it says nothing about new photos.")
     else:
         held_out += test
@@ -107,7 +126,7 @@ def _training_splits(source: Source, seed: int, problems: Problems) -> Splits:
             "`yolo-lite check` lists them."
         )
     if not pool:
-        raise ValueError(f"{source.root}: every training image is a copy of a validation or test photo")
+        raise ValueError(f"{source.root}: every training image is a copy of a held-out photo; see --keep-copies")
     if made:
         reason = "The validation split is the training set" if given else "There is no validation split"
         pool, given = _split_by_seed(pool, photo, seed, source.root)
@@ -120,7 +139,7 @@ def _training_splits(source: Source, seed: int, problems: Problems) -> Splits:
         "val": [name(image) for image in _paths(given)],
         "left_out": {name(copy): name(original) for copy, original in left_out.items()},
     }
-    return Splits(replace(train, samples=pool), replace(train, samples=given), record)
+    return Splits(replace(train, samples=pool), replace(train, samples=given), record, made, has_test)
 
 
 def _split_by_seed(

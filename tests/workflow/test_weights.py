@@ -1,0 +1,105 @@
+"""Stored files of every format version still open, and files that are not ours are refused by name."""
+
+import json
+import lzma
+import math
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from torch.testing import assert_close
+
+from boltnet import Classifier
+from tests.workflow.tiny import config, tiny
+from yolo_lite import Detector, load_dataset
+from yolo_lite.workflow.common import weights
+from yolo_lite.workflow.common.weights import FORMAT_VERSION, ModelCard, load_checkpoint, save_checkpoint, save_weights
+from yolo_lite.workflow.inference.detector import load_model
+from yolo_lite.workflow.training.batches import DecodedImages
+from yolo_lite.workflow.training.ranks import Ranks
+from yolo_lite.workflow.training.trainer import Trainer
+
+STORED = Path(__file__).parents[1] / "stored"
+each_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+
+def unpacked(version, name, folder):
+    file = folder / f"{name}.safetensors"
+    file.write_bytes(lzma.decompress((STORED / f"v{version}" / f"{file.name}.xz").read_bytes()))
+    return file
+
+
+def answers(file, kind):
+    """A few of the model's outputs on a fixed image."""
+    image = (torch.arange(3 * 64 * 64) % 251).view(3, 64, 64).to(torch.uint8)
+    if kind == "classifier":
+        return Classifier.load(file, "cpu")([image])[0]["scores"].tolist()
+    predictions = load_model(file)[0](image[None] / 255)
+    return torch.cat([predictions.boxes(), predictions.class_logits], dim=-1)[0, ::20].flatten().tolist()
+
+
+def student_trainer(root):
+    data = load_dataset(root)
+    return Trainer(
+        DecodedImages(data, 64, root.parent),
+        data.classes,
+        config(model="yolov8n-s", box_loss="wiou"),
+        Ranks.join("cpu"),
+    )
+
+
+@each_version
+@pytest.mark.parametrize("name", ["yolov8n", "yolov8n-t", "yolov8n-s", "lite"])
+def test_stored_weights_give_the_answers_that_they_gave(version, name, tmp_path):
+    found = answers(unpacked(version, name, tmp_path), "classifier" if name == "lite" else "detector")
+    assert found == pytest.approx(json.loads((STORED / f"v{version}/expected.json").read_text())[name], abs=5e-3)
+
+
+@each_version
+def test_a_stored_checkpoint_is_restored_whole_and_trains_on(version, squares, tmp_path):
+    state, trainer = load_checkpoint(unpacked(version, "checkpoint", tmp_path))["state"], student_trainer(squares)
+    trainer.load_state_dict(state)
+    assert_close(trainer.state_dict(), state, atol=0, rtol=0)
+    assert math.isfinite(trainer.train_epoch(1)["box"])
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def newer(file):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(weights, "FORMAT_VERSION", FORMAT_VERSION + 1)
+        saved(file)
+
+
+def saved(file, kind="detector", model="yolov8n"):
+    save_weights(file, tiny(2), ModelCard(kind, model, ["a", "b"], 64))
+    return file
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda file: file.write_bytes(saved(file).read_bytes()[:-100]), "truncated"),
+        (lambda file: file.write_bytes(b""), "truncated"),
+        (lambda file: torch.save(Trap(file.with_name("unpickled")), file), "Pickled"),
+        (lambda file: safetensors.torch.save_file({"x": torch.ones(1)}, file), "not written by yolo-lite"),
+        (newer, "upgrade"),
+        (lambda file: saved(file, kind="classifier"), "boltnet"),
+        (lambda file: save_checkpoint(file, {}), "--resume"),
+        (saved, "does not fit"),
+        (Path.mkdir, "folder"),
+        (lambda file: None, "no file"),
+    ],
+)
+def test_other_files_are_refused_with_their_name_and_the_cause(tmp_path, write, cause):
+    write(tmp_path / "mine.safetensors")
+    with pytest.raises((ValueError, OSError), match=cause) as refusal:
+        Detector.load(tmp_path / "mine.safetensors")
+    assert "mine.safetensors" in str(refusal.value) and not (tmp_path / "unpickled").exists()
