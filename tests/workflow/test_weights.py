@@ -53,7 +53,8 @@ def student_trainer(root):
 @pytest.mark.parametrize("name", ["yolov8n", "yolov8n-t", "yolov8n-s", "lite"])
 def test_stored_weights_give_the_answers_that_they_gave(version, name, tmp_path):
     found = answers(unpacked(version, name, tmp_path), "classifier" if name == "lite" else "detector")
-    assert found == pytest.approx(json.loads((STORED / f"v{version}/expected.json").read_text())[name], abs=5e-3)
+    expected = json.loads((STORED / f"v{version}/expected.json").read_text())[name]
+    assert found == pytest.approx(expected, rel=2e-5, abs=5e-3)  # CPUs add in different orders
 
 
 @each_version

@@ -144,7 +144,7 @@ def _orientation(image: Image.Image) -> int:
     try:
         # The base method reads the header. PNG's own would decode every pixel in search of a late EXIF chunk.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    except SyntaxError:  # damaged EXIF beside good pixels: viewers show them as stored
+    except (SyntaxError, IndexError):  # damaged EXIF beside good pixels: viewers show them as stored
         return 1
     return int(orientation) if orientation in _TO_UPRIGHT else 1
 

@@ -29,7 +29,8 @@ def fastest(model: YOLO, device: torch.device, dtype: torch.dtype | None = None)
     network = Deployed(model, dtype or fast_dtype(device))
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    if device.type == "cpu" and x86 and torch.backends.mkldnn.is_available():
+    native = network.dtype in (torch.float32, fast_dtype(device))  # oneDNN has no kernels for an emulated type
+    if device.type == "cpu" and x86 and native and torch.backends.mkldnn.is_available():
         for parent in list(network.modules()):
             for name, child in parent.named_children():
                 if isinstance(child, nn.Sequential) and [type(layer) for layer in child] == [nn.Conv2d, nn.SiLU]:
