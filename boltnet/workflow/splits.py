@@ -85,6 +85,15 @@ def own_splits(originals: dict[str, set[Path]]) -> list[str]:
     return own[1:]
 
 
+def repeats(held_out: list[Photo], train: list[Photo], photos: Photos) -> bool:
+    """Whether a split is the training split under a second name, or a copy of it."""
+    if not train or len(held_out) < SAME_SET * len(train):  # the usual case, which needs no image to be read
+        return False
+    original = find_copies([[photo.path for photo in split] for split in (held_out, train)], photos)
+    held, trained = ({original[photo.path] for photo in split} for split in (held_out, train))
+    return len(held & trained) >= SAME_SET * len(trained)
+
+
 def divide(groups: list[list[Photo]], held_out: list[str], seed: int, photos: Photos) -> dict[str, list[Photo]]:
     """Deal whole groups, class by class, to the `held_out` splits, and the rest to "train"."""
     counts = Counter(label for group in groups for photo in group for label in photo.labels)
@@ -114,7 +123,7 @@ def evaluation_split(photos: Photos, split: str, seed: int, run: Path) -> list[P
         recorded = [photo for photo in train if photos.name(photo) in names]
         if recorded and (own is None or record["summary"] == photos.summary()):
             return recorded
-    if own and {photo.path for photo in own} != {photo.path for photo in train}:
+    if own and not repeats(own, train, photos):
         return own
     if not train:
         raise ValueError(f"{photos.root}: it has no {split} split, only {', '.join(photos.splits)}; see --split")

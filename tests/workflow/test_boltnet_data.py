@@ -116,6 +116,16 @@ def test_a_validation_split_that_repeats_another_is_replaced(tmp_path, twin):
     assert tally(make_splits(find_photos(tmp_path), 0)[0]) == {"train": both(6), "val": both(1), "test": both(2)}
 
 
+def test_weights_away_from_their_run_are_not_scored_on_a_copy_of_the_training_split(tmp_path):
+    data = write_classes(tmp_path / "data", {"train": 7, "val": 7})
+    shutil.copytree(data / "train", data / "test")
+    photos = find_photos(data)
+    trained_with = make_splits(photos, 0)[0].splits
+    assert len(trained_with["test"]) == 2
+    for split in ("test", "val"):
+        assert paths(evaluation_split(photos, split, 0, tmp_path)) == paths(trained_with[split])
+
+
 def test_a_class_of_look_alikes_is_not_one_photo(tmp_path):
     write_classes(tmp_path, {"": 14})
     for index in range(14):
