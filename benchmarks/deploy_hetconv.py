@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.benchmark import Timer
 
+from yolo_lite.workflow.common.hardware import fast_dtype
 from yolo_lite.workflow.inference.networks import PackedConvSiLU
 
 P = 4
@@ -72,7 +73,7 @@ def main() -> None:
     print(
         "Microseconds, dense / grouped\n| precision | batch | " + " | ".join(f"{c} ch" for c, *_ in LAYERS), "| all |"
     )
-    for dtype, batch in product((torch.bfloat16, torch.float32), (1, 4)):
+    for dtype, batch in product(dict.fromkeys([fast_dtype(torch.device(device)), torch.float32]), (1, 4)):
         times = [best_times(c, torch.randn(batch, c, side, side).to(device, dtype)) for c, side, _ in LAYERS]
         total = [sum(time * layer[2] for time, layer in zip(form, LAYERS)) for form in zip(*times)]
         print(f"| {dtype} | {batch} | " + " | ".join(f"{a:.0f} / {b:.0f}" for a, b in [*times, total]), "|")

@@ -15,7 +15,7 @@ from yolo_lite.workflow.training.distillation import RECIPES, distill
 log = logging.getLogger(__name__)
 
 
-def demo(out: Path | None = None, scenes: int = 400, epochs: int = 14, device: str | None = None) -> None:
+def demo(out: Path | None = None, scenes: int = 400, epochs: int = 10, device: str | None = None) -> None:
     """Draw synthetic track scenes, train the teacher, distil the student, and show what both have learnt.
 
     Args:
