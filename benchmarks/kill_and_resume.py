@@ -39,7 +39,7 @@ def main(out: Path, kills: int = 20, seed: int = 0) -> None:
         while landed < kills:
             try:  # on a time-out, `run` sends SIGKILL
                 subprocess.run(
-                    [*command, killed], capture_output=True, timeout=idle * 0.7 + rng.uniform(0, 3 * whole / kills)
+                    [*command, killed], capture_output=True, timeout=idle * 0.7 + rng.uniform(0, 2.4 * whole / kills)
                 )
                 break
             except subprocess.TimeoutExpired:
@@ -54,6 +54,8 @@ def main(out: Path, kills: int = 20, seed: int = 0) -> None:
         print(f"{same} of {len(files)} weights files identical; {len(mine)} rows of metrics")
         if same < len(files) or mine != theirs:
             raise SystemExit("the runs differ")
+        if landed < kills:
+            raise SystemExit("the run ended before the last kill; try another --seed")
 
 
 def epochs(folder: Path) -> list[str]:

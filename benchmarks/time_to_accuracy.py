@@ -93,13 +93,23 @@ def rows(path: Path, *columns: Any) -> list[Box]:
 
 
 def main(
-    data: Path, /, out: Path, epochs: int = 30, shorter: tuple[int, ...] = (), size: int = 192, device: str = "cpu"
+    data: Path,
+    /,
+    out: Path,
+    epochs: int = 30,
+    shorter: tuple[int, ...] = (),
+    size: int = 192,
+    device: str = "cpu",
+    brief: bool = False,
 ) -> None:
-    """Both sides' defaults train for --epochs, ours also for each of --shorter, and the tuned peer for half."""
+    """Both sides' defaults train for --epochs, ours also for each of --shorter, and the tuned peer for half.
+
+    --brief takes half the time, by leaving out our full-length run and the tuned peer.
+    """
     copy = shutil.copytree(data, out / "data", copy_function=shutil.copyfile).resolve()
     judge, points = Judge(copy, size, device), []
 
-    for length in sorted({*(shorter or (epochs // 6, epochs // 4)), epochs} - {0}):
+    for length in sorted({*(shorter or (epochs // 6, epochs // 4)), *(() if brief else [epochs])} - {0}):
         ours = train_ours(data, out / f"ours-{length}", length, size, device)
         points.append(Point("yolo-lite", length, ours.seconds, *judge.ours(ours.weights)))
 
@@ -112,9 +122,10 @@ def main(
         points.append(Point("Ultralytics", index + 1, clock[index] * peer.seconds / clock[-1], *scores))
     points.append(goal := Point("Ultralytics", epochs, peer.seconds, *judge.peer(peer.weights)))
 
-    half = max(epochs // 2, 1)
-    tuned = train_peer(copy, out / "tuned", half, size, device, close_mosaic=min(half // 2, 10), **TUNED)
-    points.append(Point("Ultralytics, tuned", half, tuned.seconds, *judge.peer(tuned.weights)))
+    if not brief:
+        half = max(epochs // 2, 1)
+        tuned = train_peer(copy, out / "tuned", half, size, device, close_mosaic=min(half // 2, 10), **TUNED)
+        points.append(Point("Ultralytics, tuned", half, tuned.seconds, *judge.peer(tuned.weights)))
 
     write_csv(out / "points.csv", (point._asdict() for point in points))
     plot(out / "time_to_accuracy.png", {data.name: points})
