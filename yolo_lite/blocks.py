@@ -229,7 +229,7 @@ class HetConv(nn.Module):
     """Figure 8 (Singh et al. 2019): 3x3 kernels on 1/p of the input channels and 1x1 kernels on the others.
 
     Filter j has its 3x3 kernels on the channels c with c = j (mod p). Only the real weights are stored, but they
-    run as one dense 3x3 convolution with zeros: a grouped 3x3 plus a 1x1 is no faster on a single image.
+    run as one dense 3x3 convolution with zeros: a grouped 3x3 plus a 1x1 is hardly faster on a single image.
     """
 
     order: Tensor

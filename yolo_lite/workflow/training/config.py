@@ -33,7 +33,7 @@ class TrainConfig:
     device: str | None = None
     """cpu, cuda or cuda:N. By default the GPU if there is one."""
     compile: bool = False
-    """Put the forward pass through torch.compile. That takes minutes, so it pays only in long runs."""
+    """Put the forward pass through torch.compile. That takes minutes, so it pays only in long runs on a GPU."""
     validations: int = 10
     """How often to score on the validation split, evenly over the run and ending with its last epoch."""
 
