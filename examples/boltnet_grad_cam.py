@@ -1,6 +1,6 @@
 """BoltNet and Grad-CAM in a plain PyTorch loop, without the rest of this project.
 
-    python examples/boltnet_grad_cam.py heat.png
+    python examples/boltnet_grad_cam.py [heat.png]
 
 The network learns only whether a synthetic plate has a bolt. Grad-CAM then shows that it knows where the bolt is.
 """
@@ -26,7 +26,7 @@ def plates(present: Tensor) -> tuple[Tensor, Tensor]:
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("out", help="a new PNG file: plates above, their heat maps below")
+parser.add_argument("out", nargs="?", help="a new PNG file: plates above, their heat maps below")
 out = parser.parse_args().out
 
 torch.manual_seed(0)
@@ -40,8 +40,9 @@ for _ in range(50):
 
 images, centres = plates(torch.ones(8))
 heat = grad_cam(model, images, classes=1, layer="features.2")  # (8, SIDE, SIDE); an earlier layer has a finer grid
-sheet = torch.cat([torch.cat(list(row), dim=1) for row in (images.mean(dim=1), heat)])
-with open(out, "xb") as file:
-    Image.fromarray((255 * sheet).byte().numpy()).save(file, "PNG")
+if out:
+    sheet = torch.cat([torch.cat(list(row), dim=1) for row in (images.mean(dim=1), heat)])
+    with open(out, "xb") as file:
+        Image.fromarray((255 * sheet).byte().numpy()).save(file, "PNG")
 hottest = PIXELS.flatten(0, 1)[heat.flatten(1).argmax(dim=1)]
 print(f"Mean distance from the hottest spot to the bolt: {(hottest - centres).norm(dim=1).mean():.1f} pixels")
