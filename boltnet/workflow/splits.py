@@ -78,20 +78,24 @@ def own_splits(originals: dict[str, set[Path]]) -> list[str]:
     """Which of "test" and "val" the dataset has, not counting one that is another split under a second name."""
     own = ["train"]
     for name in ("test", "val"):
-        if same := [o for o in own if len(originals[o] & originals[name]) >= SAME_SET * len(originals[o])]:
+        if same := [o for o in own if repeats(originals[name], originals[o])]:
             log.warning("The %s split repeats the %s split, so a new one takes its place", name, same[0])
         elif originals[name]:
             own.append(name)
     return own[1:]
 
 
-def repeats(held_out: list[Photo], train: list[Photo], photos: Photos) -> bool:
+def repeats(originals: set[Path], others: set[Path]) -> bool:
+    """Whether one split's original photos include nearly all of another's."""
+    return len(originals & others) >= SAME_SET * len(others)
+
+
+def repeats_training(held_out: list[Photo], train: list[Photo], photos: Photos) -> bool:
     """Whether a split is the training split under a second name, or a copy of it."""
     if not train or len(held_out) < SAME_SET * len(train):  # the usual case, which needs no image to be read
         return False
     original = find_copies([[photo.path for photo in split] for split in (held_out, train)], photos)
-    held, trained = ({original[photo.path] for photo in split} for split in (held_out, train))
-    return len(held & trained) >= SAME_SET * len(trained)
+    return repeats({original[photo.path] for photo in held_out}, {original[photo.path] for photo in train})
 
 
 def divide(groups: list[list[Photo]], held_out: list[str], seed: int, photos: Photos) -> dict[str, list[Photo]]:
@@ -123,7 +127,7 @@ def evaluation_split(photos: Photos, split: str, seed: int, run: Path) -> list[P
         recorded = [photo for photo in train if photos.name(photo) in names]
         if recorded and (own is None or record["summary"] == photos.summary()):
             return recorded
-    if own and not repeats(own, train, photos):
+    if own and not repeats_training(own, train, photos):
         return own
     if not train:
         raise ValueError(f"{photos.root}: it has no {split} split, only {', '.join(photos.splits)}; see --split")
