@@ -117,12 +117,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--split", default="test", help="whose photos are copied")
     options = parser.parse_args()
-    splits, rng = find_source(options.data, Problems()).splits, random.Random(options.seed)
+    source, rng = find_source(options.data, Problems()), random.Random(options.seed)
+    splits = source.splits
     held_out = [*splits["test"], *splits["val"]]
 
     for path, first in match_copies([splits["test"], splits["val"], splits["train"]]).items():
         if path.parent != first.parent:
-            print("flagged as it is:", *(file.relative_to(options.data.absolute()) for file in (path, first)))
+            print("flagged as it is:", *(file.relative_to(source.root) for file in (path, first)))
     for kind in KINDS:
         originals = rng.sample(splits[options.split], min(options.each, len(splits[options.split])))
         with tempfile.TemporaryDirectory() as folder:
