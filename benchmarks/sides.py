@@ -34,7 +34,7 @@ def train_ours(data: Path, out: Path, epochs: int, size: int, device: str, *flag
 
 
 def train_peer(data: Path, out: Path, epochs: int, size: int, device: str, **options: Any) -> Timed:
-    """`data` must be a copy, since the peer writes into datasets."""
+    """`data` must be a copy, since the peer writes into datasets. The option `start` names its first weights."""
     where = {"data": str(data.resolve() / "data.yaml"), "project": str(out.resolve().parent), "name": out.name}
     options = {**where, "epochs": epochs, "imgsz": size, "batch": 16, "device": device, **options}
     seconds, peak = run([sys.executable, __file__, json.dumps(options)], out)
@@ -61,6 +61,17 @@ def load_peer(weights: str | Path) -> Any:
     return ultralytics.YOLO(weights)
 
 
+def peer_start(tensors: Path, out: Path) -> Path:
+    """A YOLOv8n's state dict, under the peer's tensor names, as a file that the peer can start from."""
+    from safetensors.torch import load_file
+
+    peer = load_peer("yolov8n.yaml")
+    peer.model.load_state_dict(load_file(tensors))
+    peer.ckpt = {}
+    peer.save(out)
+    return out
+
+
 def describe(device: str) -> str:
     """The hardware, the versions and both sides' thread counts."""
     from importlib.metadata import version
@@ -76,7 +87,8 @@ def describe(device: str) -> str:
 
 
 def peer_process(options: dict[str, Any]) -> None:
-    model = load_peer("yolov8n.yaml")
+    start = options.pop("start", None)
+    model = load_peer(start or "yolov8n.yaml")
     import torch
 
     stamps: list[float] = []
@@ -90,7 +102,7 @@ def peer_process(options: dict[str, Any]) -> None:
 
     model.add_callback("on_train_epoch_start", stamp)
     model.add_callback("on_train_epoch_end", stamp)  # before its validation
-    model.train(pretrained=False, **options)
+    model.train(pretrained=start is not None, **options)
     seconds = [end - start for start, end in zip(stamps[::2], stamps[1::2])]
     Path(options["project"], options["name"], "epochs.json").write_text(json.dumps(seconds))
 
