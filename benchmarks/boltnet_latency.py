@@ -5,8 +5,8 @@ python benchmarks/boltnet_latency.py
 
 import torch
 
+from boltnet.workflow.architectures import DEFAULTS
 from boltnet.workflow.costs import classifying, latencies
-from boltnet.workflow.networks import DEFAULTS
 from yolo_lite.workflow.common.cli import keep_freed_memory
 
 keep_freed_memory()

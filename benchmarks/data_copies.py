@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
-from yolo_lite.workflow.common.data.copies import match_copies
+from yolo_lite.workflow.common.copies.matching import match_copies
 from yolo_lite.workflow.common.data.layout import find_source
 from yolo_lite.workflow.common.data.problems import Problems
 

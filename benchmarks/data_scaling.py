@@ -23,7 +23,7 @@ import torch
 from PIL import Image, ImageChops
 
 from yolo_lite import load_dataset
-from yolo_lite.workflow.common.data.check import check
+from yolo_lite.workflow.check import check
 from yolo_lite.workflow.common.data.splits import training_splits
 
 

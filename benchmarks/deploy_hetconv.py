@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils.benchmark import Timer
 
 from yolo_lite.workflow.common.hardware import fast_dtype
-from yolo_lite.workflow.inference.networks import PackedConvSiLU
+from yolo_lite.workflow.inference.deployed import PackedConvSiLU
 
 P = 4
 LAYERS = [(32, 52, 4), (64, 26, 4), (128, 13, 2)]  # the student's at 416 px: channels, side, how many

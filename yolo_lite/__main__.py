@@ -7,7 +7,7 @@ from .workflow.common.cli import Command, run_command
 HERE = "yolo_lite.workflow"
 COMMANDS = {
     "demo": Command(f"{HERE}.demo", "demo", "run the whole method on synthetic track scenes"),
-    "check": Command(f"{HERE}.common.data.check", "check", "list a dataset's problems, counts and copied photos"),
+    "check": Command(f"{HERE}.check", "check", "list a dataset's problems, counts and copied photos"),
     "train": Command(f"{HERE}.training.commands", "train", "train a detector"),
     "distill": Command(f"{HERE}.training.distillation", "distill", "train a teacher, then distil a student from it"),
     "eval": Command(f"{HERE}.inference.evaluate", "eval_command", "score a detector on a dataset"),

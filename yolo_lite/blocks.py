@@ -21,22 +21,33 @@ def batch_norm(channels: int) -> nn.BatchNorm2d:
     return nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03)
 
 
+ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "hardswish": nn.Hardswish}
+
+
+def with_activation(model: Model, name: str) -> Model:
+    """`model`, in which every block's `act` is now one of `ACTIVATIONS`. Blocks start with SiLU."""
+    for block in list(model.modules()):
+        if isinstance(block, Conv | RepConv | HetUnit):
+            block.add_module("act", ACTIVATIONS[name](inplace=name == "relu"))  # only ReLU's slope needs no input
+    return model
+
+
 # YOLOv8
 
 
 class Conv(nn.Module):
-    """A bias-free convolution with "same" padding, BatchNorm and SiLU."""
+    """A bias-free convolution with "same" padding, BatchNorm and an activation."""
 
     def __init__(self, c_in: int, c_out: int, kernel: int = 1, stride: int = 1) -> None:
         super().__init__()
         self.conv = nn.Conv2d(c_in, c_out, kernel, stride, padding=(kernel - 1) // 2, bias=False)
-        self.norm = batch_norm(c_out)
+        self.norm, self.act = batch_norm(c_out), nn.SiLU()
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.silu(self.norm(self.conv(x)))
+        return self.act(self.norm(self.conv(x)))
 
     def folded(self) -> nn.Module:
-        return conv_silu(*fold_norm(self.conv.weight, self.norm), stride=self.conv.stride[0])
+        return plain_conv(*fold_norm(self.conv.weight, self.norm), self.conv.stride[0], self.act)
 
 
 class Bottleneck(nn.Module):
@@ -136,10 +147,11 @@ class RepConv(nn.Module):
         self.conv3, self.norm3 = nn.Conv2d(c_in, c_out, 3, stride, padding=1, bias=False), batch_norm(c_out)
         self.conv1, self.norm1 = nn.Conv2d(c_in, c_out, 1, stride, bias=False), batch_norm(c_out)
         self.identity = batch_norm(c_out) if c_in == c_out and stride == 1 else None
+        self.act = nn.SiLU()
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.norm3(self.conv3(x)) + self.norm1(self.conv1(x))
-        return F.silu(y if self.identity is None else y + self.identity(x))
+        return self.act(y if self.identity is None else y + self.identity(x))
 
     def folded(self) -> nn.Module:
         """Write every branch as a 3x3 kernel and a bias. Convolution is linear, so they add."""
@@ -148,7 +160,7 @@ class RepConv(nn.Module):
             eye = torch.eye(self.conv3.in_channels).to(self.conv3.weight)
             branches.append(fold_norm(as_3x3(eye[:, :, None, None]), self.identity))
         kernel, bias = (torch.stack(parts).sum(dim=0) for parts in zip(*branches))
-        return conv_silu(kernel, bias, stride=self.conv3.stride[0])
+        return plain_conv(kernel, bias, self.conv3.stride[0], self.act)
 
 
 class RCS(nn.Module):
@@ -260,13 +272,13 @@ class HetUnit(nn.Module):
 
     def __init__(self, channels: int, p: int) -> None:
         super().__init__()
-        self.conv, self.norm = HetConv(channels, channels, p), batch_norm(channels)
+        self.conv, self.norm, self.act = HetConv(channels, channels, p), batch_norm(channels), nn.SiLU()
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.silu(self.norm(self.conv(x)))
+        return self.act(self.norm(self.conv(x)))
 
     def folded(self) -> nn.Module:
-        return conv_silu(*fold_norm(self.conv.dense_kernel(), self.norm), stride=1)
+        return plain_conv(*fold_norm(self.conv.dense_kernel(), self.norm), 1, self.act)
 
 
 class C2fHet(C2f):
@@ -308,9 +320,9 @@ def as_3x3(kernel: Tensor) -> Tensor:
     return F.pad(kernel, (1, 1, 1, 1))
 
 
-def conv_silu(kernel: Tensor, bias: Tensor, stride: int) -> nn.Sequential:
-    """A convolution with these weights and "same" padding, then SiLU."""
+def plain_conv(kernel: Tensor, bias: Tensor, stride: int, act: nn.Module) -> nn.Sequential:
+    """A convolution with these weights and "same" padding, then `act`."""
     c_out, c_in, size, _ = kernel.shape
     conv = nn.Conv2d(c_in, c_out, size, stride, padding=(size - 1) // 2, device="meta")  # meta: draws no weights
     conv.weight, conv.bias = nn.Parameter(kernel), nn.Parameter(bias)
-    return nn.Sequential(conv, nn.SiLU(inplace=True))
+    return nn.Sequential(conv, act)

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from yolo_lite.workflow.common.arrays import ImageLike, as_image
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.hardware import choose_device
-from yolo_lite.workflow.common.runtime import OnnxModel, is_onnx
+from yolo_lite.workflow.common.onnx.runtimes import OnnxModel, is_onnx
 from yolo_lite.workflow.common.weights import ModelCard
 
-from .networks import channels_last, load_network
+from .architectures import channels_last, load_network
 from .pixels import frame, to_input
 
 BATCH_PIXELS = 16 * 224**2
@@ -36,7 +37,7 @@ class Classifier:
         """From a .safetensors file, or from an exported .onnx, which runs on the CPU."""
         if is_onnx(weights):
             if device not in (None, "cpu"):
-                raise ValueError(f"{weights} runs in ONNX Runtime on the CPU, not on {device}")
+                raise UserError(f"{weights} runs in ONNX Runtime on the CPU, not on {device}")
             exported = OnnxModel(weights, "classifier")
             return cls(lambda images: exported(images)[0], exported.card, torch.device("cpu"))
         network, card = load_network(weights)
@@ -46,7 +47,7 @@ class Classifier:
     def __call__(self, images: Iterable[ImageLike]) -> list[dict[str, Tensor]]:
         """For each path, PIL image, array or tensor: its "label" (), that label's "score" (), and "scores" (C,)."""
         if isinstance(images, ImageLike) and getattr(images, "ndim", 0) != 4:
-            raise ValueError("a classifier takes a list of images; put a single one in a list")
+            raise UserError("a classifier takes a list of images; put a single one in a list")
         every = self.scores(frame(as_image(image), self.size) for image in images)
         return [{"label": scores.argmax(), "score": scores.max(), "scores": scores} for scores in every]
 

@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 import torch
 
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside, write_whole
 from yolo_lite.workflow.common.hardware import choose_device
-from yolo_lite.workflow.common.runs import FolderBusy, lock_folder
+from yolo_lite.workflow.common.learning.run_folder import FolderBusy, lock_folder
 
+from .architectures import DEFAULTS, Model
 from .config import RECIPES
 from .costs import classifying, count_costs, latencies
-from .networks import DEFAULTS, Model
 from .photos import find_photos
 from .training import train
 
@@ -62,7 +63,7 @@ def compare(
         device: Where to train and time the networks, such as cpu or cuda:1.
     """
     if seeds < 1:
-        raise ValueError(f"seeds must be 1 or more, not {seeds}")
+        raise UserError(f"seeds must be 1 or more, not {seeds}")
     photos, where = find_photos(data), choose_device(device)
     refuse_inside(out, photos.root)
     shared = RECIPES[recipe]

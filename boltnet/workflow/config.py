@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from .networks import DEFAULTS, Model
+from yolo_lite.workflow.common.errors import UserError
+
+from .architectures import DEFAULTS, Model
 
 SIZES = range(32, 1025)
 IMAGES_SHOWN = 15_000  # by default, a run is as long as it takes to show the network this many images,
@@ -64,17 +66,17 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         if self.model not in DEFAULTS:
-            raise ValueError(f"the model is one of {', '.join(DEFAULTS)}, not {self.model!r}")
+            raise UserError(f"the model is one of {', '.join(DEFAULTS)}, not {self.model!r}")
         own = DEFAULTS[self.model]
         if self.size not in (None, own.size) and not own.any_size:
-            raise ValueError(f"{self.model} takes only size {own.size}, not {self.size}")
+            raise UserError(f"{self.model} takes only size {own.size}, not {self.size}")
         if self.size is not None and self.size not in SIZES:
-            raise ValueError(f"size must be {SIZES[0]} to {SIZES[-1]}, not {self.size}")
+            raise UserError(f"size must be {SIZES[0]} to {SIZES[-1]}, not {self.size}")
         for name, least in {"epochs": 1, "batch": 2, "patience": 1, "seed": 0, "lr": 0, "weight_decay": 0}.items():
             if (value := getattr(self, name)) is not None and not least <= value < math.inf:
-                raise ValueError(f"{name} must be {least} or more, not {value}")
+                raise UserError(f"{name} must be {least} or more, not {value}")
         if not 0 <= self.smoothing < 1:
-            raise ValueError(f"smoothing must be at least 0 and below 1, not {self.smoothing}")
+            raise UserError(f"smoothing must be at least 0 and below 1, not {self.smoothing}")
 
     def completed(self, examples: int) -> "TrainConfig":
         """With the defaults filled in that depend on the model, or on a dataset of this many examples."""

@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from yolo_lite.workflow.common.timing import time_in_turns
+from yolo_lite.workflow.common.costs import time_in_turns
 from yolo_lite.workflow.common.weights import ModelCard
 
+from .architectures import build_network, channels_last
 from .classifier import Classifier
-from .networks import build_network, channels_last
 
 
 def count_costs(model: str, num_classes: int, size: int) -> dict[str, int]:

@@ -7,6 +7,8 @@ from typing import Any, Literal
 import torch
 from tqdm import tqdm
 
+from yolo_lite.workflow.common.errors import UserError
+
 from .classifier import Classifier
 from .photos import find_photos
 from .pixels import stream_frames
@@ -36,7 +38,7 @@ def evaluate(weights: Path, data: Path, split: str, device: str | None = None) -
     names = [photos.classes[label] for photo in chosen for label in photo.labels]
     position = {name: index for index, name in enumerate(classifier.classes)}
     if unknown := sorted(set(names) - position.keys()):
-        raise ValueError(f"{data}: the model does not have the classes {unknown}; it has {classifier.classes}")
+        raise UserError(f"{data}: the model does not have the classes {unknown}; it has {classifier.classes}")
 
     shown = tqdm(chosen, "scoring", unit="image", leave=False, disable=None)
     predicted = [int(scores.argmax()) for scores in classifier.scores(stream_frames(shown, classifier.size))]

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import torch
 
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside
-from yolo_lite.workflow.common.onnx_export import check_target, export_onnx
+from yolo_lite.workflow.common.onnx.writing import check_target, export_onnx
 
-from .networks import load_network
+from .architectures import load_network
 from .photos import find_photos
 from .pixels import stream_frames, to_input
 
@@ -30,7 +31,7 @@ def export(weights: Path, /, out: Path, int8: Path | None = None) -> None:
         photos = find_photos(int8)
         refuse_inside(out, photos.root)
         if not (train := photos.splits.get("train")):
-            raise ValueError(f"{int8}: int8 is calibrated on training images, and it has none")
+            raise UserError(f"{int8}: int8 is calibrated on training images, and it has none")
         frames = stream_frames(random.Random(0).sample(train, min(len(train), CALIBRATION_PHOTOS)), card.size)
         calibration = (to_input(frame.permute(1, 2, 0)[None], card.size) for frame in frames)
     export_onnx(network, card, torch.zeros(1, 3, card.size, card.size), ["logits"], out, calibration)

@@ -9,12 +9,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from yolo_lite.workflow.common.data.coco import read_coco
 from yolo_lite.workflow.common.data.dataset import read_split
-from yolo_lite.workflow.common.data.labels import MAX_CLASSES, Source, class_name
 from yolo_lite.workflow.common.data.layout import find_source
 from yolo_lite.workflow.common.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, composed, split_named
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.formats.coco import read_coco
+from yolo_lite.workflow.common.formats.labels import MAX_CLASSES, Source, class_name
 from yolo_lite.workflow.common.images import image_shape, is_image, list_files, list_images
 
 
@@ -63,7 +64,7 @@ def find_photos(data: str | Path) -> Photos:
     elif folders := class_folders(root):
         found = from_folders(root, folders, problems)
     else:
-        raise ValueError(f"{data}: it has neither class folders, such as `present` and `missing`, nor label files")
+        raise UserError(f"{data}: it has neither class folders, such as `present` and `missing`, nor label files")
     problems.settle()
     return found
 
@@ -117,7 +118,7 @@ def list_folders(folder: Path) -> list[Path]:
 def from_folders(root: Path, folders: list[tuple[str, str, Path]], problems: Problems) -> Photos:
     classes = sorted({name for _, name, _ in folders})
     if len(classes) > MAX_CLASSES:
-        raise ValueError(f"{root}: {len(classes):,} class folders are over the limit of {MAX_CLASSES:,}")
+        raise UserError(f"{root}: {len(classes):,} class folders are over the limit of {MAX_CLASSES:,}")
     splits: defaultdict[str, list[Photo]] = defaultdict(list)
     for split, name, folder in folders:
         label, images = classes.index(name), list_images(folder)

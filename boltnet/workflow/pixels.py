@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from yolo_lite.workflow.common.images import read_image, resize
-from yolo_lite.workflow.common.store import store_images
+from yolo_lite.workflow.common.learning.image_store import store_images
 from yolo_lite.workflow.common.threads import map_ahead
 
 from .photos import Photo

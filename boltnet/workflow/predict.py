@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from yolo_lite.workflow.common.files import inert
-from yolo_lite.workflow.common.runtime import is_onnx
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.files import as_text
+from yolo_lite.workflow.common.onnx.runtimes import is_onnx
 from yolo_lite.workflow.common.sources import Sources
 from yolo_lite.workflow.common.video import is_video
 
@@ -28,7 +29,7 @@ def predict(weights: Path, source: list[str], /, out: Path, explain: bool = Fals
         device: The device to classify on, such as cpu or cuda:1.
     """
     if explain and is_onnx(weights):
-        raise ValueError(f"--explain needs gradients, which {weights} cannot give; use the .safetensors file")
+        raise UserError(f"--explain needs gradients, which {weights} cannot give; use the .safetensors file")
     classifier, sources = Classifier.load(weights, device), Sources(source)
     sources.check_output(out)
     out.mkdir(parents=True, exist_ok=True)
@@ -55,7 +56,7 @@ def classify_sources(classifier: Classifier, sources: Sources, out: Path, explai
             name = classifier.classes[int(scores.argmax())]
             counts[name] += 1
             probabilities = [f"{value:.4f}" for value in (scores.max().item(), *scores.tolist())]
-            table.writerow([inert(item.file), *[item.time] * timed, inert(name), *probabilities])
+            table.writerow([as_text(item.file), *[item.time] * timed, as_text(name), *probabilities])
             if picture is not None:
                 path = out / "explained" / (item.file + ("" if item.number is None else f".{item.number:06}") + ".jpg")
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from yolo_lite.workflow.common.data.copies import match_copies
+from yolo_lite.workflow.common.copies.matching import match_copies
 from yolo_lite.workflow.common.data.splits import RECORD, SAME_SET
+from yolo_lite.workflow.common.errors import UserError
 
 from .photos import Photo, Photos
 
@@ -22,7 +23,7 @@ FEW_COPIES = 5  # this many images of one photo are taken as copies, however sma
 def make_splits(photos: Photos, seed: int) -> tuple[Photos, dict[str, Any]]:
     """All three splits, and a record of the photos that were moved or left out to get them."""
     if "train" not in photos.splits:
-        raise ValueError(f"{photos.root}: it has no labelled training images")
+        raise UserError(f"{photos.root}: it has no labelled training images")
     paths = {name: [photo.path for photo in photos.splits.get(name, [])] for name in ("test", "val", "train")}
     original = find_copies(list(paths.values()), photos)
     given = own_splits({name: {original[path] for path in split} for name, split in paths.items()})
@@ -41,7 +42,7 @@ def make_splits(photos: Photos, seed: int) -> tuple[Photos, dict[str, Any]]:
 
     splits = divide(list(together.values()), missing, seed, photos) | {name: photos.splits[name] for name in given}
     if not all(splits.values()):
-        raise ValueError(f"{photos.root}: too few distinct photos to fill a training, a validation and a test split")
+        raise UserError(f"{photos.root}: too few distinct photos to fill a training, a validation and a test split")
     for name in missing:
         log.info("Made a %s split of %d photos with seed %d", name, len(splits[name]), seed)
     record = {
@@ -130,7 +131,7 @@ def evaluation_split(photos: Photos, split: str, seed: int, run: Path) -> list[P
     if own and not repeats_training(own, train, photos):
         return own
     if not train:
-        raise ValueError(f"{photos.root}: it has no {split} split, only {', '.join(photos.splits)}; see --split")
+        raise UserError(f"{photos.root}: it has no {split} split, only {', '.join(photos.splits)}; see --split")
     log.warning(
         "%s has no %s split of its own. To score all its images, put them in a `%s` folder", photos.root, split, split
     )

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from yolo_lite.workflow.common.hardware import autocast
-from yolo_lite.workflow.common.optim import make_optimisers
+from yolo_lite.workflow.common.learning.optimisers import make_optimisers
 
 from .augment import Augment
 from .config import TrainConfig

@@ -14,16 +14,17 @@ from torch import Tensor
 from tqdm import tqdm
 
 from yolo_lite.workflow.common.data.splits import RECORD
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside, write_json
 from yolo_lite.workflow.common.hardware import choose_device
-from yolo_lite.workflow.common.optim import averages, require_finite, restore, set_lr
+from yolo_lite.workflow.common.learning.optimisers import load_optimiser_state, optimiser_state, require_finite, set_lr
+from yolo_lite.workflow.common.learning.run_folder import Run
 from yolo_lite.workflow.common.plots import plot_confusion, plot_curves
-from yolo_lite.workflow.common.runs import Run
-from yolo_lite.workflow.common.weights import ModelCard, save_weights
+from yolo_lite.workflow.common.weights import ModelCard
 
+from .architectures import build_network, channels_last
 from .classifier import Classifier
 from .config import RECIPES, TrainConfig
-from .networks import build_network, channels_last
 from .photos import Photos, find_photos
 from .pixels import channel_statistics, load_frames
 from .scores import describe, make_report
@@ -69,7 +70,7 @@ def train(
     """Train on `data` into the folder `out`. Returns the best epoch, and its "val" and "test" reports."""
     photos, where = find_photos(data), choose_device(device)
     if len(photos.classes) < 2:
-        raise ValueError(f"{photos.root}: a classifier needs two classes or more, and it has only {photos.classes}")
+        raise UserError(f"{photos.root}: a classifier needs two classes or more, and it has only {photos.classes}")
     refuse_inside(Path(out), photos.root)
     config = config.completed(sum(len(photo.labels) for photo in photos.splits.get("train", [])))
     with Run(Path(out), {"data": photos.summary(), **asdict(config)}, resume) as run:
@@ -95,7 +96,7 @@ def fill_run(run: Run, photos: Photos, config: TrainConfig, device: torch.device
     step = Step(channels_last(network, device), config, device)
     if state := run.begin():
         network.load_state_dict(state["network"])
-        restore(step.optimisers, state["optimisers"])
+        load_optimiser_state(step.optimisers, state["optimisers"])
     write_json(run.folder / RECORD, record)
     run_epochs(run, step, examples, card, config)
 
@@ -122,10 +123,8 @@ def run_epochs(run: Run, step: Step, examples: dict[str, Examples], card: ModelC
             row["seconds"] = time.perf_counter() - began
             require_finite({"training": row["train_loss"], "validation": row["val_loss"]}, network, epoch)
 
-            if best_epoch([*run.history, row]) == epoch:
-                save_weights(run.best, network, card)
-            save_weights(run.last, network, card)
-            run.end_epoch(row, {"network": network.state_dict(), "optimisers": averages(step.optimisers)})
+            state = {"network": network.state_dict(), "optimisers": optimiser_state(step.optimisers)}
+            run.end_epoch(row, state, network, card, is_best=best_epoch([*run.history, row]) == epoch)
             bar.set_postfix_str(f"loss {row['train_loss']:.3f}, val accuracy {row['val_accuracy']:.3f}", refresh=False)
             bar.update()
 

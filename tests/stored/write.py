@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_map_only
 
-from boltnet.workflow.networks import build_network
+from boltnet.workflow.architectures import build_network
 from tests.workflow.test_weights import answers, student_trainer
 from tests.workflow.tiny import write_squares
 from yolo_lite import build_model

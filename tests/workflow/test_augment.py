@@ -18,8 +18,8 @@ NOTHING = {**NO_COLOUR, "zoom": 0, "shift": 0, "flip": 0}
 
 def first_batch(root, mosaic, size=96, batch=8):
     photos = DecodedImages(load_dataset(root), size, root.parent)
-    tiles, dice = photos.plan(batch, mosaic, np.random.default_rng(0))
-    return photos.batch(tiles[0], dice[0], CPU), tiles[0]
+    tiles, draws = photos.plan(batch, mosaic, np.random.default_rng(0))
+    return photos.batch(tiles[0], draws[0], CPU), tiles[0]
 
 
 @pytest.mark.parametrize("flip", [0, 1])
@@ -71,8 +71,8 @@ def test_boxes_that_a_mosaic_leaves_out_of_view_are_masked_and_the_others_clippe
 def test_hue_turns_colours_about_grey_and_saturation_and_exposure_scale_them():
     pixel = torch.tensor([200.0, 100.0, 30.0]).view(1, 3, 1, 1)
 
-    def changed(dice, **strengths):
-        return 255 * recolour(pixel, torch.tensor([dice]), config(**{**NO_COLOUR, **strengths})).flatten()
+    def changed(draws, **strengths):
+        return 255 * recolour(pixel, torch.tensor([draws]), config(**{**NO_COLOUR, **strengths})).flatten()
 
     assert_close(changed([1.0, 0, 0, 0], hue=120), torch.tensor([30.0, 200, 100]))
     assert_close(changed([0, -1.0, 0, 0], saturation=1), torch.tensor([110.0, 110, 110]))

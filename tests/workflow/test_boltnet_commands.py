@@ -16,11 +16,11 @@ from PIL import Image
 from boltnet import Classifier, TrainConfig, train
 from boltnet.__main__ import main
 from boltnet.workflow import demo, training
+from boltnet.workflow.architectures import DEFAULTS
 from boltnet.workflow.config import RECIPES
-from boltnet.workflow.networks import DEFAULTS
 from tests.workflow.bolt_images import write_boxes, write_classes
 from yolo_lite.workflow.common.images import read_image
-from yolo_lite.workflow.common.runs import Run
+from yolo_lite.workflow.common.learning.run_folder import Run
 
 QUICK = TrainConfig(epochs=3, size=32, batch=4)
 

@@ -8,8 +8,8 @@ from PIL import Image, ImageOps
 
 from tests.workflow.dataset_files import save, snapshot, texture, write, write_photos, write_plain
 from yolo_lite.__main__ import COMMANDS
+from yolo_lite.workflow.check import check
 from yolo_lite.workflow.common.cli import call
-from yolo_lite.workflow.common.data.check import check
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import torch
 from PIL import Image, ImageDraw, ImageEnhance
 
 from tests.workflow.dataset_files import save, texture
-from yolo_lite.workflow.common.data import landmarks
-from yolo_lite.workflow.common.data.alignment import overlap
-from yolo_lite.workflow.common.data.copies import match_copies
+from yolo_lite.workflow.common.copies import landmarks
+from yolo_lite.workflow.common.copies.alignment import overlap
+from yolo_lite.workflow.common.copies.matching import match_copies
 
 
 def new_hue(image):

@@ -14,9 +14,9 @@ from tests.workflow.dataset_files import texture
 from tests.workflow.detectors import card, exact_detector, lively_model, paint, rows
 from yolo_lite import Detector
 from yolo_lite.workflow.common.arrays import as_image
+from yolo_lite.workflow.inference.deployed import fastest
 from yolo_lite.workflow.inference.detector import select
 from yolo_lite.workflow.inference.fitting import Fitted, fit, stack
-from yolo_lite.workflow.inference.networks import fastest
 from yolo_lite.workflow.inference.suppression import suppress
 from yolo_lite.workflow.inference.tiles import detect_tiled, merge
 

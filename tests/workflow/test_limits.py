@@ -10,8 +10,8 @@ import pytest
 
 from tests.workflow.dataset_files import TRAIN, coco_document, voc_text, write, write_images
 from yolo_lite.workflow.common.data.dataset import load_dataset
-from yolo_lite.workflow.common.data.documents import MAX_JSON_BYTES, MAX_LABEL_BYTES, MAX_LIST_BYTES, MAX_YAML_BYTES
-from yolo_lite.workflow.common.data.labels import MAX_BOXES, MAX_CLASSES
+from yolo_lite.workflow.common.formats.documents import MAX_JSON_BYTES, MAX_LABEL_BYTES, MAX_LIST_BYTES, MAX_YAML_BYTES
+from yolo_lite.workflow.common.formats.labels import MAX_BOXES, MAX_CLASSES
 from yolo_lite.workflow.common.images import image_shape
 
 # Once torch is imported, the process gets 300 MB and 10 seconds of processor time more for all the datasets.

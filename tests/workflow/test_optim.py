@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from yolo_lite.workflow.common.optim import EMA, RMS, Muon, make_optimisers, orthogonalise, set_lr
+from yolo_lite.workflow.common.learning.optimisers import EMA, RMS, Muon, make_optimisers, orthogonalise, set_lr
 
 
 @pytest.mark.parametrize("shape", [(8, 24), (24, 8)])

@@ -9,10 +9,10 @@ import pytest
 
 from yolo_lite import TrainConfig, build_model
 from yolo_lite.__main__ import main
+from yolo_lite.workflow.common.verdicts import judge, pooled_spread
 from yolo_lite.workflow.experiments.costs import gflops
-from yolo_lite.workflow.experiments.runs import Runs
+from yolo_lite.workflow.experiments.jobs import Runs
 from yolo_lite.workflow.experiments.tables import TABLES
-from yolo_lite.workflow.experiments.verdicts import judge, pooled_spread
 
 
 def test_shared_runs_train_once_and_the_tables_hold_their_scores(quick, squares, tmp_path, caplog, capsys):

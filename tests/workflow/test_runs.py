@@ -10,7 +10,7 @@ import torch
 from tests.workflow.tiny import config
 from yolo_lite import train
 from yolo_lite.__main__ import main
-from yolo_lite.workflow.common.runs import lock_folder
+from yolo_lite.workflow.common.learning.run_folder import lock_folder
 from yolo_lite.workflow.training import trainer
 
 pytestmark = pytest.mark.usefixtures("quick")

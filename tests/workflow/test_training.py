@@ -17,7 +17,7 @@ from yolo_lite import Detector, build_model, load_dataset, train
 from yolo_lite.__main__ import main
 from yolo_lite.workflow.common.weights import ModelCard, load_weights, save_weights
 from yolo_lite.workflow.inference.evaluate import evaluate
-from yolo_lite.workflow.training.networks import load_teacher, take_weights
+from yolo_lite.workflow.training.start import load_teacher, take_weights
 
 SMALL = ["--size", "64", "--batch", "4", "--epochs", "1", "--device", "cpu"]
 

@@ -8,7 +8,7 @@ from torch import nn
 from yolo_lite import TrainConfig
 from yolo_lite.blocks import Conv
 from yolo_lite.models import MODELS
-from yolo_lite.workflow.training import loop
+from yolo_lite.workflow.training import run
 from yolo_lite.yolov8 import YOLO, Head
 
 COLOURS = {"red": (220, 40, 40), "blue": (40, 40, 220)}
@@ -35,7 +35,7 @@ def quick(monkeypatch):
     """Every graph is the tiny one, and runs leave no pictures."""
     for name in [*MODELS, "tiny"]:
         monkeypatch.setitem(MODELS, name, tiny)
-    monkeypatch.setattr(loop, "draw_run", lambda *_: None)
+    monkeypatch.setattr(run, "draw_run", lambda *_: None)
 
 
 def config(**changes):

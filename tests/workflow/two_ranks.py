@@ -9,16 +9,16 @@ import torch.nn.functional as F
 from tests.workflow.tiny import tiny
 from yolo_lite.__main__ import main
 from yolo_lite.models import MODELS
-from yolo_lite.workflow.common import optim
-from yolo_lite.workflow.training import loop, step
+from yolo_lite.workflow.common.learning import optimisers
+from yolo_lite.workflow.training import run, step
 
 
 def train(flags):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(MODELS, "tiny", tiny)
         patch.setattr(F, "batch_norm", lambda x, _mean, _var, w=None, b=None, *_, **__: F.group_norm(x, 1, w, b))
-        patch.setattr(loop, "draw_run", lambda *_: None)
-        for module in (step, optim):
+        patch.setattr(run, "draw_run", lambda *_: None)
+        for module in (step, optimisers):
             patch.setattr(module, "fast_dtype", lambda _: torch.float32)
         settings = "--model tiny --box-loss wiou --size 64 --batch 4 --epochs 2 --lr 1e-3 --device cpu"
         main(["train", *flags, *settings.split()])

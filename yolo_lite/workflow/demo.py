@@ -7,6 +7,7 @@ from pathlib import Path
 from yolo_lite.workflow.common.data.dataset import load_dataset
 from yolo_lite.workflow.common.data.synthetic import CLASSES, write_dataset
 from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import free_name, refuse_used
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import evaluate
@@ -26,7 +27,7 @@ def demo(out: Path | None = None, scenes: int = 400, epochs: int = 10, device: s
     """
     config = replace(RECIPES["default"], size=128, epochs=epochs, validations=5, device=device)
     if scenes < 6:
-        raise ValueError(f"scenes must be at least 6, not {scenes}")
+        raise UserError(f"scenes must be at least 6, not {scenes}")
     out = out or free_name(Path("runs/demo"))
     refuse_used(out)
     log.info("Drawing synthetic track scenes in %s", out / "data")

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from .errors import UserError
 from .images import read_image
 
 ImageLike = str | Path | Image.Image | np.ndarray | Tensor
@@ -29,7 +30,7 @@ def as_image(source: ImageLike) -> Tensor:
 
     image = image[None] if image.ndim == 2 else image
     if image.ndim != 3 or len(image) > 4 or image.numel() == 0:
-        raise ValueError(
+        raise UserError(
             f"an image is an array (H, W, channels) or a tensor (channels, H, W) with 1 to 4 channels, "
             f"not a {type(source).__name__} of shape {tuple(source.shape)}"
         )
@@ -39,7 +40,7 @@ def as_image(source: ImageLike) -> Tensor:
     if image.dtype == torch.uint16:
         return (image.float() * (255 / 65535)).round().byte()
     if not image.is_floating_point() or not 0 <= image.min() <= image.max() <= 1:
-        raise ValueError(
+        raise UserError(
             "an image's values are uint8, uint16 or floats from 0 to 1, "
             f"not {source.dtype} from {image.float().min():g} to {image.float().max():g}"
         )

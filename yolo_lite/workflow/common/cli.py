@@ -6,11 +6,19 @@ import inspect
 import io
 import logging
 import platform
+import runpy
+import signal
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import FrameType
 from typing import NamedTuple
+
+from .errors import MissingExtra, UserError
 
 
 class Command(NamedTuple):
@@ -38,36 +46,69 @@ def run_command(program: str, commands: Mapping[str, Command], argv: Sequence[st
     logging.basicConfig(format="%(message)s")
     for package in ("yolo_lite", "boltnet"):
         logging.getLogger(package).setLevel(logging.INFO)
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # One that is ignored, as SIGHUP is under nohup, stays so.
+    handled = [ending for ending in endings if signal.getsignal(ending) == signal.SIG_DFL]
     try:
+        for ending in handled:
+            signal.signal(ending, stop_as_ctrl_c_does)
         call(f"{program} {name}", commands[name], argv[1:])
     except KeyboardInterrupt as stop:
-        print(f"{program}: stopped.", *getattr(stop, "__notes__", []), file=sys.stderr)
-        raise SystemExit(130) from None
-    except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
+        with suppress(OSError):  # after SIGHUP there may be no terminal
+            print(f"{program}: stopped.", *getattr(stop, "__notes__", []), file=sys.stderr)
+        raise SystemExit(128 + (stop.args[0] if stop.args else signal.SIGINT)) from None
+    except (UserError, MissingExtra, OSError, FloatingPointError) as error:
         print(f"{program}: error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    finally:
+        for ending in handled:
+            signal.signal(ending, signal.SIG_DFL)
+
+
+def stop_as_ctrl_c_does(number: int, _frame: FrameType | None) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def call(program: str, command: Command, argv: list[str]) -> None:
     import torch
     import tyro
 
+    parser = argparse.ArgumentParser(prog=program, add_help=False, allow_abbrev=False)
+    parser.add_argument("--import", action="append", default=[], dest="imports")
+    known, argv = parser.parse_known_args(argv)
+    for name in known.imports:
+        import_users_code(name)
+
     module = import_module(command.module)
     function = getattr(module, command.function)
     description = inspect.cleandoc(function.__doc__).partition("Args:")[0].strip()  # the flags show the rest
+    description += "\n\n--import MODULE_OR_FILE first runs your own Python, to register a graph or a loss."
     if {"recipe", "config"} <= function.__annotations__.keys():
-        parser = argparse.ArgumentParser(prog=program, add_help=False, allow_abbrev=False)
         parser.add_argument("--recipe", choices=list(module.RECIPES), default="default")
         function = partial(function, config=module.RECIPES[parser.parse_known_args(argv)[0].recipe])
     markers = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
     try:
         tyro.cli(function, prog=program, description=description, args=argv, config=markers)
-    except torch.OutOfMemoryError:
-        raise ValueError("the device ran out of memory; choose a smaller --batch or --size") from None
+    except (MemoryError, RuntimeError) as error:  # the CPU's allocator has no exception of its own
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise UserError("the device ran out of memory; choose a smaller --batch or --size") from None
+        raise
     except KeyboardInterrupt as stop:
         if "resume" in inspect.signature(function).parameters:
-            stop.add_note("To go on from the last finished epoch, run the same command with --resume.")
+            stop.add_note("To go on from here, run the same command with --resume.")
         raise
+
+
+def import_users_code(name: str) -> None:
+    """A .py file, or a module that is installed or lies in the current folder. A file's neighbours can be imported."""
+    file = Path(name).absolute()
+    sys.path.append(str(file.parent if file.suffix == ".py" else Path.cwd()))
+    if file.suffix == ".py" and file.is_file():
+        runpy.run_path(str(file), run_name=file.stem)
+    elif name.replace(".", "_").isidentifier() and find_spec(name.partition(".")[0]) and file.suffix != ".py":
+        import_module(name)
+    else:
+        raise UserError(f"--import: there is no file or module {name}")
 
 
 def keep_freed_memory() -> None:

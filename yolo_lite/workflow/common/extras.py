@@ -5,13 +5,15 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
+from .errors import MissingExtra
+
 
 def require(package: str, extra: str) -> ModuleType:
     """Import `package`, or say which of yolo-lite's extras brings it."""
     try:
         return import_module(package)
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f'{error}; install it with pip install ".[{extra}]" in yolo-lite\'s folder') from None
+        raise MissingExtra(f'{error}; install it with pip install ".[{extra}]" in yolo-lite\'s folder') from None
 
 
 def import_onnxruntime() -> ModuleType:

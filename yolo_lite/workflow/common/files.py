@@ -9,6 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from .errors import UserError
+
 
 def write_whole(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a kill, a power cut or a full disk leaves the old file as it was."""
@@ -35,18 +37,18 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
     table = [columns, *([row.get(column, "") for column in columns] for row in rows)]
-    csv.writer(text).writerows([inert(cell) for cell in line] for line in table)
+    csv.writer(text).writerows([as_text(cell) for cell in line] for line in table)
     write_whole(path, text.getvalue().encode())
 
 
-def inert(cell: Any) -> Any:
+def as_text(cell: Any) -> Any:
     """A CSV cell that a spreadsheet will not run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 def refuse_inside(out: Path, dataset_root: Path) -> None:
     if out.resolve().is_relative_to(dataset_root.resolve()):
-        raise ValueError(f"{out} is inside the dataset {dataset_root}, which is never written to; choose another --out")
+        raise UserError(f"{out} is inside the dataset {dataset_root}, which is never written to; choose another --out")
 
 
 def free_name(folder: Path) -> Path:
@@ -58,4 +60,4 @@ def free_name(folder: Path) -> Path:
 def refuse_used(out: Path) -> None:
     """An output folder must be new or empty. Hidden files and logs, which a shell may have put there, do not count."""
     if out.exists() and any(not entry.name.startswith(".") and entry.suffix != ".log" for entry in out.iterdir()):
-        raise ValueError(f"{out} is not empty, and nothing is overwritten; choose another --out")
+        raise UserError(f"{out} is not empty, and nothing is overwritten; choose another --out")

@@ -2,6 +2,8 @@
 
 import torch
 
+from .errors import UserError
+
 
 def choose_device(name: str | None = None) -> torch.device:
     """The device called `name` ("cpu", "cuda", "cuda:1", "mps"), or by default the GPU if there is one."""
@@ -11,7 +13,7 @@ def choose_device(name: str | None = None) -> torch.device:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:  # which one depends on the device and the build
-        raise ValueError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
+        raise UserError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
     return device
 
 

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
+from .errors import UserError
+
 MAX_PIXELS = 250_000_000  # above a 200-megapixel phone photo, which Pillow's own limit would refuse
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -129,13 +131,13 @@ def _opened(source: str | Path | Image.Image) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
-        raise ValueError(f"{name}: the image is over the limit of {MAX_PIXELS:,} pixels") from None
+        raise UserError(f"{name}: the image is over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise ValueError(f"{name}: damaged, or in a format that cannot be read; save it as JPEG or PNG") from None
+        raise UserError(f"{name}: damaged, or in a format that cannot be read; save it as JPEG or PNG") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise type(error)(f"{name}: {error.strerror}") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:  # each decoder has its own kind
-        raise ValueError(f"{name}: cannot read the image: {error}") from None
+        raise UserError(f"{name}: cannot read the image: {error}") from None
 
 
 def _orientation(image: Image.Image) -> int:
@@ -159,7 +161,7 @@ def _upright(image: Image.Image, mode: str) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip at 255
         values, white = np.asarray(image), 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= white:
-            raise ValueError(f"its values lie outside 0 to {white}; save it with 8 or 16 bits")
+            raise UserError(f"its values lie outside 0 to {white}; save it with 8 or 16 bits")
         image = Image.fromarray(np.rint(values.astype(np.float32) * (255 / white)).astype(np.uint8))
     elif image.mode == "P":  # a palette may hold transparency, which Pillow converts only by way of RGBA
         image = image.convert("RGBA")

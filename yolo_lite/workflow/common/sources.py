@@ -11,6 +11,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from .data.paths import IMAGE_FOLDERS, SPLIT_WORDS
+from .errors import UserError
 from .files import refuse_inside, refuse_used
 from .images import is_image, list_files, read_image
 from .threads import map_ahead
@@ -40,7 +41,7 @@ class Sources:
 
     def __init__(self, patterns: Sequence[str | Path]) -> None:
         if not patterns:
-            raise ValueError("name at least one image, video, folder or glob pattern")
+            raise UserError("name at least one image, video, folder or glob pattern")
         paths = [Path(os.path.abspath(path)) for pattern in patterns for path in expand(pattern)]
         self.folders = [path for path in paths if path.is_dir()]
         self.root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
@@ -48,14 +49,14 @@ class Sources:
         self.files = list(dict.fromkeys(file.relative_to(self.root).as_posix() for file in files))
         self.failures: list[str] = []
         if not self.files:
-            raise ValueError(f"there is no image or video in {', '.join(map(str, patterns))}")
+            raise UserError(f"there is no image or video in {', '.join(map(str, patterns))}")
 
     def check_output(self, out: Path) -> None:
         """Refuse a folder that is in use, that lies among the inputs, or that is part of their dataset."""
         refuse_used(out)
         for folder in self.folders:
             if out.resolve().is_relative_to(folder.resolve()):
-                raise ValueError(f"{out} is inside the source {folder}, which is only read; choose another --out")
+                raise UserError(f"{out} is inside the source {folder}, which is only read; choose another --out")
         for folder in (self.root, *self.root.parents):  # a data.yaml may also lie among a user's own files
             if os.path.exists(folder / "data.yaml") and any(map(holds_photos, os.listdir(folder))):
                 refuse_inside(out, folder)
@@ -91,7 +92,7 @@ class Sources:
 
     def raise_failures(self) -> None:
         if self.failures:
-            raise ValueError(f"{len(self.failures)} of {len(self.files)} files could not be read: see above")
+            raise UserError(f"{len(self.failures)} of {len(self.files)} files could not be read: see above")
 
 
 def expand(pattern: str | Path) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .errors import UserError
 from .extras import require
 
 _SUFFIXES = ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .ts .mts .m2ts .wmv .asf .flv .3gp .h264 .h265 .mjpeg"
@@ -25,7 +26,7 @@ def read_video(path: Path) -> Iterator[tuple[Tensor, float]]:
         # Whatever its suffix, a file can be a playlist of addresses, which FFmpeg would fetch.
         with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}) as video:
             if not video.streams.video:
-                raise ValueError(f"{path}: it holds no video")
+                raise UserError(f"{path}: it holds no video")
             stream = video.streams.video[0]
             stream.codec_context.thread_type = "AUTO"
             start, count, end, damaged = None, 0, 0.0, False
@@ -43,6 +44,6 @@ def read_video(path: Path) -> Iterator[tuple[Tensor, float]]:
             # FFmpeg stops without a word where a file is cut. AVI's header counts frames, and the others' time.
             promised = max((video.duration or 0) / av.time_base, stream.frames * stream.time_base)
             if damaged or not count or 0 < end < promised - 1:
-                raise ValueError(f"{path}: the video is damaged or cut short; {count} frames were read")
+                raise UserError(f"{path}: the video is damaged or cut short; {count} frames were read")
     except av.FFmpegError as error:
-        raise ValueError(f"{path}: cannot read the video: {error.strerror}") from None
+        raise UserError(f"{path}: cannot read the video: {error.strerror}") from None

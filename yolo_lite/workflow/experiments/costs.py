@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from yolo_lite.blocks import fuse
-from yolo_lite.workflow.common.timing import time_in_turns
+from yolo_lite.workflow.common.costs import time_in_turns
 from yolo_lite.workflow.inference.detector import Detector
 
 

@@ -9,10 +9,10 @@ from distill.tap import Tap
 from yolo_lite.workflow.common.plots import figure
 from yolo_lite.workflow.inference.detector import Detector, load_model
 from yolo_lite.workflow.inference.fitting import fit, stack
-from yolo_lite.workflow.training.networks import FEATURE_TAPS
 from yolo_lite.workflow.training.pictures import draw_detections
+from yolo_lite.workflow.training.start import FEATURE_TAPS
 
-from .runs import Job, Runs
+from .jobs import Job, Runs
 from .tables import CWD_PLUS, STUDENT, TEACHER, Row
 
 SHOWN = 4  # held-out images

@@ -5,14 +5,15 @@ from typing import Literal
 
 import torch
 
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside, refuse_used
 from yolo_lite.workflow.common.hardware import choose_device
-from yolo_lite.workflow.common.runs import lock_folder
+from yolo_lite.workflow.common.learning.run_folder import lock_folder
 from yolo_lite.workflow.training.config import RECIPES, TrainConfig
 
 from .figures import plot_activations, plot_convergence, plot_detections
-from .report import measure, write_table
-from .runs import Runs
+from .jobs import Runs
+from .markdown import measure, write_table
 from .tables import CWD_PLUS, STUDENT, TABLES
 
 SET_BY_ROWS = ("model", "box_loss", "teacher", "method", "tau")
@@ -37,11 +38,11 @@ def reproduce(
         recipe: paper makes the fastener paper's settings the defaults of the other flags.
     """
     if unknown := set(table) - TABLES.keys():
-        raise ValueError(f"there is no table {min(unknown)}; choose from {', '.join(map(str, TABLES))}")
+        raise UserError(f"there is no table {min(unknown)}; choose from {', '.join(map(str, TABLES))}")
     if seeds < 1:
-        raise ValueError(f"seeds must be at least 1, not {seeds}")
+        raise UserError(f"seeds must be at least 1, not {seeds}")
     if given := [name for name in SET_BY_ROWS if getattr(config, name) != getattr(RECIPES["default"], name)]:
-        raise ValueError(f"each row of a table sets its own {given[0]}, so reproduce takes no such flag")
+        raise UserError(f"each row of a table sets its own {given[0]}, so reproduce takes no such flag")
     if not (out / "runs").is_dir():
         refuse_used(out)
 

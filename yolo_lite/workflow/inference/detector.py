@@ -10,15 +10,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from yolo_lite.models import build_model
+from yolo_lite.models import MODELS
 from yolo_lite.workflow.common.arrays import ImageLike
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.hardware import choose_device
-from yolo_lite.workflow.common.runtime import OnnxModel, OpenVinoModel, is_onnx
-from yolo_lite.workflow.common.weights import ModelCard, fill, load_weights
+from yolo_lite.workflow.common.onnx.runtimes import OnnxModel, OpenVinoModel, is_onnx
+from yolo_lite.workflow.common.weights import ModelCard, load_into
 from yolo_lite.yolov8 import YOLO
 
+from .deployed import fastest
 from .fitting import Fitted, fit_each, input_shape, stack
-from .networks import fastest
 from .suppression import suppress
 
 CONF = 0.25
@@ -51,7 +52,7 @@ class Detector:
         if isinstance(model, OnnxModel | OpenVinoModel):
             self.device, self.network = torch.device("cpu"), model
             if str(device or "cpu") != "cpu" or dtype:
-                raise ValueError("an .onnx file runs on the CPU as it was exported; choose no device or precision")
+                raise UserError("an .onnx file runs on the CPU as it was exported; choose no device or precision")
         else:
             self.device = choose_device(None if device is None else str(device))
             self.network = fastest(model, self.device, dtype)
@@ -74,7 +75,7 @@ class Detector:
     def __call__(self, images: Iterable[ImageLike], conf: float = CONF) -> list[Detections]:
         """Each image's detections with a score of at least `conf`. See `as_image` for what an image can be."""
         if isinstance(images, str | Path | Image.Image) or getattr(images, "ndim", 4) != 4:
-            raise ValueError("a Detector takes a list of images; for one image, call detector([image])[0]")
+            raise UserError("a Detector takes a list of images; for one image, call detector([image])[0]")
         return list(self.detect(fit_each(images, self.size), conf))
 
     def detect(self, fitted: Iterable[Fitted], conf: float = CONF) -> Iterator[Detections]:
@@ -96,16 +97,14 @@ class Detector:
 
 def load_model(weights: str | Path) -> tuple[YOLO, ModelCard]:
     """The unfolded model in a .safetensors file, on the CPU and in eval mode."""
-    tensors, card = load_weights(weights, "detector")
-    with torch.random.fork_rng(devices=[]):  # its first, random weights must not move the caller's random numbers
-        model = build_model(card.model, len(card.classes))
-    fill(model, tensors, weights)
-    return model.eval(), card
+    if (found := load_into(MODELS, weights, "detector"))[1].arguments:
+        found[0].arguments = found[1].arguments
+    return found
 
 
 def check_conf(conf: float) -> None:
     if not 0 <= conf <= 1:
-        raise ValueError(f"the confidence threshold is a score from 0 to 1, not {conf:g}")
+        raise UserError(f"the confidence threshold is a score from 0 to 1, not {conf:g}")
 
 
 def select(boxes: np.ndarray, scores: np.ndarray, fitted: Fitted, conf: float) -> Detections:

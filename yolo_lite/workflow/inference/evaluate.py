@@ -9,7 +9,7 @@ from typing import Any, Literal
 from tqdm import tqdm
 
 from yolo_lite.metrics import Scores, score_detections
-from yolo_lite.workflow.common.data.dataset import Dataset
+from yolo_lite.workflow.common.data.samples import Dataset
 from yolo_lite.workflow.common.data.splits import evaluation_split
 
 from .detector import CONF, Detector

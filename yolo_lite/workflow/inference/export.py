@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from yolo_lite.workflow.common.data.dataset import Dataset, load_dataset
+from yolo_lite.workflow.common.data.dataset import load_dataset
+from yolo_lite.workflow.common.data.samples import Dataset
 from yolo_lite.workflow.common.files import refuse_inside
-from yolo_lite.workflow.common.onnx_export import check_target, export_onnx
+from yolo_lite.workflow.common.onnx.writing import check_target, export_onnx
 
+from .deployed import Deployed
 from .detector import load_model
 from .fitting import STRIDE, fit_each, stack
-from .networks import Deployed
 
 CALIBRATION_IMAGES = 256
 

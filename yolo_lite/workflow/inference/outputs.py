@@ -12,7 +12,8 @@ from PIL import Image
 from torch import Tensor
 
 from yolo_lite.workflow.common.drawing import draw_boxes
-from yolo_lite.workflow.common.files import inert
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.files import as_text
 from yolo_lite.workflow.common.sources import Frame
 from yolo_lite.workflow.common.video import is_video
 
@@ -77,7 +78,9 @@ class Outputs:
             when = {} if finding.time is None else {"frame": finding.frame, "time": round(finding.time, 3)}
             self.json.write((",\n" if self.findings else "\n") + json.dumps({**row, "box": finding.box, **when}))
             numbers = [f"{finding.score:.4f}", *(f"{value:.1f}" for value in finding.box)]
-            self.csv.writerow([inert(row["file"]), inert(row["label"]), *numbers, when.get("frame"), when.get("time")])
+            self.csv.writerow(
+                [as_text(row["file"]), as_text(row["label"]), *numbers, when.get("frame"), when.get("time")]
+            )
             self.report.add(finding)
             self.findings += 1
         self.frames += 1
@@ -119,4 +122,4 @@ def check_label_names(files: Iterable[str]) -> None:
     owners: dict[str, str] = {}
     for file in files:
         if not is_video(file) and (other := owners.setdefault(label_name(file), file)) != file:
-            raise ValueError(f"{other} and {file} would share one YOLO label file; rename one, or leave out --labels")
+            raise UserError(f"{other} and {file} would share one YOLO label file; rename one, or leave out --labels")

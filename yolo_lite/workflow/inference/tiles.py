@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yolo_lite.workflow.common.errors import UserError
+
 from .detector import CONF, Detections, Detector
 from .fitting import fit
 from .suppression import neighbours, overlap, suppress
@@ -33,7 +35,7 @@ def detect_tiled(detector: Detector, image: Tensor, side: int | None = None, con
 
 def tile_side(detector: Detector, side: int | None) -> int:
     if side is not None and side < 32:
-        raise ValueError(f"a tile's side is at least 32 pixels, not {side}")
+        raise UserError(f"a tile's side is at least 32 pixels, not {side}")
     return side or max(32, detector.card.photo_size or detector.size)
 
 

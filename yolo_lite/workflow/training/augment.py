@@ -16,7 +16,7 @@ from yolo_lite.workflow.inference.fitting import PAD
 
 from .config import TrainConfig
 
-DICE = 9  # random numbers for each image: five for its geometry, four for its colours
+DRAWS = 9  # random numbers for each image: five for its geometry, four for its colours
 MIN_VISIBLE = 0.2  # a box is dropped when less than this share of it is in the window
 
 
@@ -24,21 +24,21 @@ class Batch(NamedTuple):
     """B training images before augmentation."""
 
     tiles: Tensor  # uint8 (B, n, n, H, W, 3), by row and column of the canvas
-    dice: Tensor  # (B, DICE), uniform in -1..1
+    draws: Tensor  # (B, DRAWS), uniform in -1..1
     targets: Targets  # in their tile's pixels, with `images` counting the B n n tiles
 
 
 def augment(batch: Batch, config: TrainConfig) -> tuple[Tensor, Targets]:
     """Images (B, 3, H, W) in 0..1, channels last, and their targets."""
     window = place_window(batch, config)
-    images = recolour(resample(batch.tiles, window), batch.dice[:, 5:], config)
+    images = recolour(resample(batch.tiles, window), batch.draws[:, 5:], config)
     return images, move_boxes(batch, window)
 
 
 def place_window(batch: Batch, config: TrainConfig) -> Tensor:
     """Affine maps (B, 2, 3) from the window to the canvas, with x and y running from -1 to 1 across either."""
     _, n, _, height, width, _ = batch.tiles.shape
-    x, y, zoom, turn, flip = batch.dice[:, :5].unbind(dim=1)
+    x, y, zoom, turn, flip = batch.draws[:, :5].unbind(dim=1)
     reach = 2 * config.shift if n == 1 else 0.5  # a mosaic looks at where its tiles meet, give or take half a tile
     scale = 1 / n / (1 + config.zoom * zoom)
     angle = math.radians(config.rotation) * turn
@@ -83,9 +83,9 @@ def move_boxes(batch: Batch, window: Tensor) -> Targets:
     return Targets(boxes, targets.labels, images, valid)
 
 
-def recolour(images: Tensor, dice: Tensor, config: TrainConfig) -> Tensor:
+def recolour(images: Tensor, draws: Tensor, config: TrainConfig) -> Tensor:
     """(B, 3, H, W) in 0..255 -> the same in 0..1, channels last, with other hue, saturation, exposure and noise."""
-    hue, saturation, exposure, noise = dice[:, :, None, None].unbind(dim=1)  # each (B, 1, 1)
+    hue, saturation, exposure, noise = draws[:, :, None, None].unbind(dim=1)  # each (B, 1, 1)
     # A colour is its grey plus the rest. Hue turns the rest about the grey axis, and saturation scales it.
     eye = torch.eye(3, device=images.device)
     grey, quarter_turn = torch.full_like(eye, 1 / 3), (eye.roll(1, 0) - eye.roll(-1, 0)) / 3**0.5

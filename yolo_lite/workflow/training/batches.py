@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from yolo_lite.assigner import Targets
-from yolo_lite.workflow.common.data.dataset import Dataset
+from yolo_lite.workflow.common.data.samples import Dataset
 from yolo_lite.workflow.common.images import fit_shape
-from yolo_lite.workflow.common.store import store_images
+from yolo_lite.workflow.common.learning.image_store import store_images
 from yolo_lite.workflow.common.threads import map_ahead
 from yolo_lite.workflow.inference.fitting import PAD, Fitted, fit
 
-from .augment import DICE, Batch
+from .augment import DRAWS, Batch
 
 
 class DecodedImages:
@@ -48,16 +48,16 @@ class DecodedImages:
             self.pixels = self.pixels.to(device)
 
     def plan(self, batch: int, mosaic: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """An epoch: the images of each step's tiles (steps, batch, n, n), and random numbers (steps, batch, DICE).
+        """An epoch: the images of each step's tiles (steps, batch, n, n), and random numbers (steps, batch, DRAWS).
 
         Every image comes once in each place of the canvas. The last batch is filled up from the start.
         """
         steps, n = math.ceil(len(self) / batch), 2 if mosaic else 1
         orders = [np.resize(rng.permutation(len(self)), steps * batch) for _ in range(n * n)]
         tiles = np.stack(orders, axis=-1).reshape(steps, batch, n, n)
-        return tiles, rng.uniform(-1, 1, (steps, batch, DICE)).astype(np.float32)
+        return tiles, rng.uniform(-1, 1, (steps, batch, DRAWS)).astype(np.float32)
 
-    def batch(self, tiles: np.ndarray, dice: np.ndarray, device: torch.device) -> Batch:
+    def batch(self, tiles: np.ndarray, draws: np.ndarray, device: torch.device) -> Batch:
         """One step of a plan, on `device`."""
         images = tiles.flatten()
         rows = np.concatenate([np.arange(self.starts[i], self.starts[i + 1]) for i in images])
@@ -67,7 +67,7 @@ class DecodedImages:
 
         pixels = self.pixels.index_select(0, upload(images, self.pixels.device)).unflatten(0, tiles.shape)
         targets = Targets(*(upload(x, device) for x in (self.boxes[rows], self.labels[rows], owners, rows >= 0)))
-        return Batch(upload(pixels, device), upload(dice, device), targets)
+        return Batch(upload(pixels, device), upload(draws, device), targets)
 
 
 def padded_count(boxes: int) -> int:

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from . import loop
+from yolo_lite.workflow.common.errors import UserError
+
+from . import run
 from .config import RECIPES, TrainConfig
 from .ranks import Ranks
 
@@ -28,8 +30,8 @@ def train(
     """
     for name in DISTILLING:
         if config.teacher is None and getattr(config, name) != getattr(RECIPES[recipe], name):
-            raise ValueError(f"--{name.replace('_', '-')} needs a --teacher; or use the distill command")
-    report(out, loop.train(data, out, config, resume), config)
+            raise UserError(f"--{name.replace('_', '-')} needs a --teacher; or use the distill command")
+    report(out, run.train(data, out, config, resume), config)
 
 
 def report(out: Path, result: dict[str, Any], config: TrainConfig) -> None:

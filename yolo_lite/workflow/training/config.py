@@ -7,6 +7,7 @@ from typing import Literal
 
 from yolo_lite.criterion import box_loss_names
 from yolo_lite.models import MODELS
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.weights import MAX_SIZE
 
 
@@ -92,15 +93,15 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         if self.model not in MODELS:
-            raise ValueError(f"there is no model {self.model!r}; choose from {', '.join(MODELS)}")
+            raise UserError(f"there is no model {self.model!r}; choose from {', '.join(MODELS)}")
         if self.box_loss not in box_loss_names():
-            raise ValueError(f"there is no box loss {self.box_loss!r}; choose from {', '.join(box_loss_names())}")
+            raise UserError(f"there is no box loss {self.box_loss!r}; choose from {', '.join(box_loss_names())}")
         if self.size % 32:
-            raise ValueError(f"size must be a multiple of 32, such as {max(64, self.size // 32 * 32)}, not {self.size}")
+            raise UserError(f"size must be a multiple of 32, such as {max(64, self.size // 32 * 32)}, not {self.size}")
         for names, lowest, highest in RANGES:
             for name in names.split():
                 if (value := getattr(self, name)) is not None and not lowest <= value <= highest:
-                    raise ValueError(f"{name} must be between {lowest} and {highest}, not {value}")
+                    raise UserError(f"{name} must be between {lowest} and {highest}, not {value}")
 
     def epochs_for(self, images: int) -> int:
         return self.epochs or min(max(round(6000 / math.ceil(images / self.batch)), 30), 300)

@@ -46,4 +46,4 @@ class GraphedStep:
 
 
 def tensors(batch: Batch) -> list[Tensor]:
-    return [batch.tiles, batch.dice, *batch.targets]
+    return [batch.tiles, batch.draws, *batch.targets]

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from yolo_lite.workflow.common.data.splits import training_splits
-from yolo_lite.workflow.common.runs import Run
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.learning.run_folder import Run
 
 from . import config as training
 from .commands import report
 from .config import TrainConfig
-from .loop import train_on
-from .networks import require_family
+from .run import train_on
+from .start import require_family
 
 RECIPES = {name: replace(config, model="yolov8n-s", box_loss="eiou+") for name, config in training.RECIPES.items()}
 
@@ -36,7 +37,7 @@ def distill(
     """
     require_family(config.model)  # now, and not after hours of teaching
     if config.teacher and teacher_epochs is not None:
-        raise ValueError("--teacher is trained already, so --teacher-epochs has no meaning")
+        raise UserError("--teacher is trained already, so --teacher-epochs has no meaning")
     if not resume:
         Run(out / "student", {}).check_folder()  # its advice is the right one, even where the teacher is finished
     splits = training_splits(data, config.seed, config.keep_copies)

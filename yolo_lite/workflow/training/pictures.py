@@ -10,8 +10,8 @@ from torch import Tensor
 from yolo_lite.metrics import RECALLS, Scores
 from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
 from yolo_lite.workflow.common.images import fit_shape, resize
+from yolo_lite.workflow.common.learning.run_folder import Run
 from yolo_lite.workflow.common.plots import MAX_NAMED, figure, plot_confusion, plot_curves
-from yolo_lite.workflow.common.runs import Run
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.fitting import Fitted
 

@@ -12,14 +12,21 @@ from torch.optim.swa_utils import update_bn
 
 from distill import Distiller
 from yolo_lite.workflow.common.hardware import autocast
-from yolo_lite.workflow.common.optim import EMA, averages, make_optimisers, require_finite, restore, set_lr
+from yolo_lite.workflow.common.learning.optimisers import (
+    EMA,
+    load_optimiser_state,
+    make_optimisers,
+    optimiser_state,
+    require_finite,
+    set_lr,
+)
 
 from .augment import Batch
 from .batches import DecodedImages
 from .config import TrainConfig
 from .cuda_graph import GraphedStep, Step
-from .networks import make_network
 from .ranks import Ranks
+from .start import make_network
 from .step import TERMS, Objective, training_step
 
 TEACHER = "network.teacher."
@@ -68,8 +75,8 @@ class Trainer:
         torch.manual_seed(int(rng.integers(2**62)) + self.ranks.index)
         mosaic = epoch < round(self.config.mosaic * self.epochs)
         mine = slice(self.ranks.index, None, self.ranks.count)
-        for tiles, dice in zip(*self.photos.plan(self.config.batch, mosaic, rng)):
-            yield self.photos.batch(tiles[mine], dice[mine], self.ranks.device)
+        for tiles, draws in zip(*self.photos.plan(self.config.batch, mosaic, rng)):
+            yield self.photos.batch(tiles[mine], draws[mine], self.ranks.device)
 
     def learning_rate(self, step: int) -> float:
         total = self.epochs * self.steps
@@ -95,11 +102,11 @@ class Trainer:
         return {
             "objective": {k: v for k, v in self.objective.state_dict().items() if not k.startswith(TEACHER)},
             "ema": self.ema.model.state_dict(),
-            "optimisers": averages(self.optimisers),
+            "optimisers": optimiser_state(self.optimisers),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         teacher = {k: v for k, v in self.objective.state_dict().items() if k.startswith(TEACHER)}
         self.objective.load_state_dict(teacher | state["objective"])
         self.ema.model.load_state_dict(state["ema"])
-        restore(self.optimisers, state["optimisers"])
+        load_optimiser_state(self.optimisers, state["optimisers"])

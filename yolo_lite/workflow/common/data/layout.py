@@ -5,18 +5,23 @@ import os
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from yolo_lite.workflow.common.data.coco import CocoImage, read_coco
-from yolo_lite.workflow.common.data.data_yaml import (
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.formats.coco import CocoImage, read_coco
+from yolo_lite.workflow.common.formats.data_yaml import (
     YAML_SUFFIXES,
     DataYaml,
     distinct_classes,
     find_data_yaml,
     read_data_yaml,
 )
-from yolo_lite.workflow.common.data.documents import MAX_LIST_BYTES, read_lines
-from yolo_lite.workflow.common.data.label_files import LABEL_SUFFIXES, pair_label_files, read_class_list
-from yolo_lite.workflow.common.data.labels import MAX_CLASSES, Labels, Source
-from yolo_lite.workflow.common.data.paths import (
+from yolo_lite.workflow.common.formats.documents import MAX_LIST_BYTES, read_lines
+from yolo_lite.workflow.common.formats.label_files import LABEL_SUFFIXES, pair_label_files, read_class_list
+from yolo_lite.workflow.common.formats.labels import MAX_CLASSES, Labels, Source
+from yolo_lite.workflow.common.formats.voc import read_voc
+from yolo_lite.workflow.common.formats.yolo import read_yolo
+from yolo_lite.workflow.common.images import is_image, list_files
+
+from .paths import (
     IMAGE_FOLDERS,
     SPLIT_WORDS,
     SPLITS,
@@ -24,10 +29,7 @@ from yolo_lite.workflow.common.data.paths import (
     split_named,
     splits_named,
 )
-from yolo_lite.workflow.common.data.problems import Problems
-from yolo_lite.workflow.common.data.voc import read_voc
-from yolo_lite.workflow.common.data.yolo import read_yolo
-from yolo_lite.workflow.common.images import is_image, list_files
+from .problems import Problems
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ def find_source(path: str | Path, problems: Problems) -> Source:
     if not given.exists():
         raise FileNotFoundError(f"{path}: no such dataset")
     if not given.is_dir() and given.suffix.lower() not in YAML_SUFFIXES:
-        raise ValueError(f"{path}: a dataset is a folder or a data.yaml; if this is an archive, unpack it first")
+        raise UserError(f"{path}: a dataset is a folder or a data.yaml; if this is an archive, unpack it first")
     root, file = (given, find_data_yaml(given)) if given.is_dir() else (given.parent, given)
     if file is None and len(inner := [*root.glob("*/data.yaml")]) == 1:  # unpacking often adds a folder
         file = inner[0]
@@ -63,14 +65,14 @@ def find_source(path: str | Path, problems: Problems) -> Source:
     elif problems.errors:  # they are the likelier reason why nothing was found
         return Source(root, {}, [], lambda image, problems: None)
     elif not images:
-        raise ValueError(f"{path}: no images found")
+        raise UserError(f"{path}: no images found")
     else:
-        raise ValueError(
+        raise UserError(
             f"{path}: no labels found. Expected a YOLO .txt or VOC .xml for each image, beside it or in a `labels` "
             "or `Annotations` folder, or a COCO .json"
         )
     if len(source.classes) > MAX_CLASSES:
-        raise ValueError(f"{path}: {len(source.classes):,} classes are over the limit of {MAX_CLASSES:,}")
+        raise UserError(f"{path}: {len(source.classes):,} classes are over the limit of {MAX_CLASSES:,}")
     ordered = {
         split: sorted(set(source.splits[split]), key=lambda image: (image.name, image.parts))
         for split in SPLITS
@@ -161,7 +163,7 @@ def _file_per_image(
         try:
             classes = distinct_classes(listed[1])
         except ValueError as error:
-            raise ValueError(f"{listed[0]}: {error}") from None
+            raise UserError(f"{listed[0]}: {error}") from None
     numbering = classes or [str(index) for index in range(MAX_CLASSES)]
     preferred = 0 if classes else -1  # of a .txt and an .xml, only the second can do without a list of names
 
@@ -184,7 +186,7 @@ def _file_per_image(
             if labels := read(image, ignored):
                 (numbered if labels.relative else named).update(box.name for box in labels.boxes)
     if named and numbered:
-        raise ValueError(f"{root}: some labels name their classes and some number them; add a classes.txt")
+        raise UserError(f"{root}: some labels name their classes and some number them; add a classes.txt")
     if numbered:
         log.warning(f"{root}: no data.yaml or classes.txt names the classes, so their numbers serve as names")
         return Source(root, splits, numbering[: max(map(int, numbered)) + 1], read)
@@ -217,7 +219,7 @@ def _coco(root: Path, stated: DataYaml, problems: Problems) -> Source | None:
                 image = index.find(entry.name, file, split)
                 first = entries.setdefault(image, entry)
                 if first is not entry and set(first.labels(Problems()).boxes) != set(entry.labels(Problems()).boxes):
-                    raise ValueError(f"{file}: it labels {image} a second time, and not as {first.file.name} does")
+                    raise UserError(f"{file}: it labels {image} a second time, and not as {first.file.name} does")
                 if split or first is entry:  # a file for the whole set may lie beside those of its splits
                     splits[split or index.split(image) or ""].append(image)
     if not entries:

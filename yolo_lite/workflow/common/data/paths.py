@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from yolo_lite.workflow.common.errors import UserError
+
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -101,7 +103,7 @@ class ImageIndex:
         endings = (tuple(parts[start:]) for start in range(len(parts)))
         found = next((self.by_ending[ending] for ending in endings if ending in self.by_ending), [])
         if not found:
-            raise ValueError(f"{listed_in}: its image {written:.200} is not in {self.root}")
+            raise UserError(f"{listed_in}: its image {written:.200} is not in {self.root}")
         if len(found) == 1:
             return found[0]
 
@@ -111,5 +113,5 @@ class ImageIndex:
 
         best, second = sorted(found, key=closeness, reverse=True)[:2]
         if closeness(best) == closeness(second):
-            raise ValueError(f"{listed_in}: its image {written:.200} could be {best} or {second}")
+            raise UserError(f"{listed_in}: its image {written:.200} could be {best} or {second}")
         return best

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from yolo_lite.workflow.common.errors import UserError
+
 log = logging.getLogger(__name__)
 
 SHOWN = 5  # errors, or files for each warning, that a command other than `check` prints
@@ -42,7 +44,7 @@ class Problems:
     def settle(self) -> None:
         """Raise the errors as one ValueError or, if there are none, log the warnings and forget them."""
         if self.errors:
-            raise ValueError("\n".join(_first(list(self.errors), SHOWN)))
+            raise UserError("\n".join(_first(list(self.errors), SHOWN)))
         for paragraph in self.describe_warnings(SHOWN):
             log.warning(paragraph)
         self.warnings.clear()

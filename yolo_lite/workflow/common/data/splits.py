@@ -13,13 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolo_lite.workflow.common.data.copies import match_copies
-from yolo_lite.workflow.common.data.dataset import Dataset, Sample, load_split
-from yolo_lite.workflow.common.data.labels import Source, pixel_boxes
-from yolo_lite.workflow.common.data.layout import find_source
-from yolo_lite.workflow.common.data.paths import SPLIT_WORDS, short_name
-from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.copies.matching import match_copies
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.formats.labels import Source, pixel_boxes
 from yolo_lite.workflow.common.images import image_shape
+
+from .dataset import load_split
+from .layout import find_source
+from .paths import SPLIT_WORDS, short_name
+from .problems import Problems
+from .samples import Dataset, Sample
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +129,7 @@ def _training_splits(source: Source, seed: int, problems: Problems, keep_copies:
             "`yolo-lite check` lists them."
         )
     if not pool:
-        raise ValueError(f"{source.root}: every training image is a copy of a held-out photo; see --keep-copies")
+        raise UserError(f"{source.root}: every training image is a copy of a held-out photo; see --keep-copies")
     if made:
         reason = "The validation split is the training set" if given else "There is no validation split"
         pool, given = _split_by_seed(pool, photo, seed, source.root)
@@ -162,7 +165,7 @@ def _split_by_seed(
 
     labelled = [group for label, group in groups.items() if label is not None]
     if sum(map(len, labelled)) < 2:
-        raise ValueError(f"{root}: training needs at least two different photos with boxes, one of them to validate on")
+        raise UserError(f"{root}: training needs at least two different photos with boxes, one of them to validate on")
     chosen.add(max(labelled, key=len)[0])  # however small the dataset, validation has a box to find
     ordered = sorted(samples, key=lambda sample: (sample.path.name, sample.path.parts))
     return (

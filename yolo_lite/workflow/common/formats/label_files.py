@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
-from yolo_lite.workflow.common.data.documents import read_lines
 from yolo_lite.workflow.common.data.paths import IMAGE_FOLDERS, LABEL_FOLDERS, composed, split_named
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.errors import UserError
+
+from .documents import read_lines
 
 LABEL_SUFFIXES = (".txt", ".xml")
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -57,7 +59,7 @@ def read_class_list(root: Path, label_files: Iterable[Path]) -> tuple[Path, list
     longest = max(lists, key=lambda file: len(lists[file]))
     for file, names in lists.items():
         if names != lists[longest][: len(names)]:
-            raise ValueError(f"{file} and {longest} number the classes differently")
+            raise UserError(f"{file} and {longest} number the classes differently")
     return longest, lists[longest]
 
 

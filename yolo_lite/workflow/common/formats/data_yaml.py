@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from yolo_lite.workflow.common.data.documents import MAX_LIST_BYTES, read_lines, read_yaml
-from yolo_lite.workflow.common.data.labels import MAX_CLASSES, class_name
 from yolo_lite.workflow.common.data.paths import SPLIT_WORDS, locate, split_named
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.images import is_image, list_images
+
+from .documents import MAX_LIST_BYTES, read_lines, read_yaml
+from .labels import MAX_CLASSES, class_name
 
 YAML_SUFFIXES = (".yaml", ".yml")
 NO_VALUE = ("", "~", "null", "None")
@@ -29,19 +31,19 @@ def find_data_yaml(folder: Path) -> Path | None:
         file for file in files if isinstance(settings := read_yaml(file), dict) and settings.keys() & {"names", "train"}
     ]
     if len(found) > 1:
-        raise ValueError(f"{folder}: both {found[0].name} and {found[1].name} describe a dataset; name the one to use")
+        raise UserError(f"{folder}: both {found[0].name} and {found[1].name} describe a dataset; name the one to use")
     return found[0] if found else None
 
 
 def read_data_yaml(file: Path, problems: Problems) -> DataYaml:
     document = read_yaml(file)
     if not isinstance(document, dict):
-        raise ValueError(f"{file}: expected lines such as `train: train/images` and `names: [normal, missing]`")
+        raise UserError(f"{file}: expected lines such as `train: train/images` and `names: [normal, missing]`")
     settings = {key.lower(): value for key, value in document.items() if value not in NO_VALUE}
     try:
         classes = _classes(settings)
     except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+        raise UserError(f"{file}: {error}") from None
 
     bases = [file.parent]
     if isinstance(settings.get("path"), str) and (stated := locate(settings["path"], bases)):
@@ -58,7 +60,7 @@ def distinct_classes(names: list[Any]) -> list[str]:
     """Class names that a row's number can stand for."""
     classes = [class_name(name) for name in names]
     if repeated := [name for name, count in Counter(classes).items() if count > 1]:
-        raise ValueError(f"two classes are named {repeated[0]!r:.80}")
+        raise UserError(f"two classes are named {repeated[0]!r:.80}")
     return classes
 
 
@@ -66,17 +68,17 @@ def _classes(settings: dict[str, Any]) -> list[str]:
     names = settings.get("names", [])
     if isinstance(names, dict):
         if names.keys() != set(map(str, range(len(names)))):
-            raise ValueError(f"`names` must number its classes from 0 to {len(names) - 1}")
+            raise UserError(f"`names` must number its classes from 0 to {len(names) - 1}")
         names = [names[str(index)] for index in range(len(names))]
     count = settings.get("nc")
     if isinstance(names, str):
         if count != "1":
-            raise ValueError("`names` must be a list, such as [normal, missing]")
+            raise UserError("`names` must be a list, such as [normal, missing]")
         names = [names]
     if count is not None and not (isinstance(count, str) and count.isdecimal() and int(count) <= MAX_CLASSES):
-        raise ValueError(f"`nc` must be the number of classes, up to the limit of {MAX_CLASSES:,}")
+        raise UserError(f"`nc` must be the number of classes, up to the limit of {MAX_CLASSES:,}")
     if names and count and int(count) != len(names):
-        raise ValueError(f"`nc` is {count}, but `names` has {len(names)} classes")
+        raise UserError(f"`nc` is {count}, but `names` has {len(names)} classes")
     return distinct_classes(names)
 
 
@@ -84,7 +86,7 @@ def _images(file: Path, split: str, value: Any, bases: list[Path], problems: Pro
     """The images of a split that is given as a folder, a text file that lists images, or several of those."""
     entries = value if isinstance(value, list) else [value]
     if not all(isinstance(entry, str) for entry in entries):
-        raise ValueError(f"{file}: `{split}` must be a folder, a text file that lists images, or a list of those")
+        raise UserError(f"{file}: `{split}` must be a folder, a text file that lists images, or a list of those")
     images = []
     for entry in dict.fromkeys(entries):
         place = locate(entry, bases)
@@ -92,7 +94,7 @@ def _images(file: Path, split: str, value: Any, bases: list[Path], problems: Pro
             # Roboflow names all three splits, whether or not it exported them. With such a folder there, it is a slip.
             folders = [*bases[0].glob("*/"), *bases[0].glob("images/*/")]
             if split == "train" or len(entries) > 1 or any(split_named(folder.name) == split for folder in folders):
-                raise ValueError(f"{file}: `{split}` is {entry:.200}, which does not exist")
+                raise UserError(f"{file}: `{split}` is {entry:.200}, which does not exist")
             problems.warn(f"the {split} split is named but does not exist", file)
         elif place.is_dir():
             images += list_images(place)

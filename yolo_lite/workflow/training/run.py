@@ -14,9 +14,10 @@ from tqdm import tqdm
 
 from yolo_lite.metrics import Scores, score_detections
 from yolo_lite.workflow.common.data.splits import RECORD, Splits, training_splits
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside, write_json
-from yolo_lite.workflow.common.runs import Run
-from yolo_lite.workflow.common.weights import ModelCard, load_weights, save_weights
+from yolo_lite.workflow.common.learning.run_folder import Run
+from yolo_lite.workflow.common.weights import ModelCard, load_weights
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import EVAL_CONF, summary
 
@@ -40,7 +41,7 @@ def train_on(splits: Splits, out: Path, config: TrainConfig, resume: bool = Fals
     """`train`, for a dataset that is already read."""
     ranks = Ranks.join(config.device)
     if config.batch % ranks.count:
-        raise ValueError(f"a batch of {config.batch} cannot be shared evenly among {ranks.count} processes")
+        raise UserError(f"a batch of {config.batch} cannot be shared evenly among {ranks.count} processes")
     refuse_inside(out, splits.train.root)
     refuse_leak(splits, config)
     with Run(out, settings(splits, config), resume, writes=ranks.first) as run:
@@ -88,10 +89,8 @@ def run_epochs(run: Run, splits: Splits, config: TrainConfig, ranks: Ranks) -> N
                 bar.set_postfix_str(f"epoch {epoch}/{epochs}, mAP@50 {scores.map50:.3f}, @50-95 {scores.map50_95:.3f}")
                 if best_row([*run.history, row]) is row:
                     best_scores = scores
-                    save_weights(run.best, trainer.ema.model, card)
-            if ranks.first:
-                save_weights(run.last, trainer.ema.model, card)
-            run.end_epoch(row, trainer.state_dict())
+            is_best = "map50" in row and best_row([*run.history, row]) is row
+            run.end_epoch(row, trainer.state_dict(), trainer.ema.model, card, is_best)
 
     if val:
         best = Detector.load(run.best, str(ranks.device))
@@ -117,7 +116,7 @@ def refuse_leak(splits: Splits, config: TrainConfig) -> None:
     for path in filter(None, (config.teacher, config.init)):
         _, card = load_weights(path, "detector")
         if splits.made and card.seed != config.seed and sorted(card.classes) == sorted(splits.train.classes):
-            raise ValueError(
+            raise UserError(
                 f"the seed picks this dataset's validation images, and {path} was trained with seed {card.seed}, "
                 f"so it has seen most of them; add --seed {card.seed}, or give the dataset a validation split"
             )

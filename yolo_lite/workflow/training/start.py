@@ -10,6 +10,7 @@ from distill import Distiller
 from yolo_lite.blocks import fuse
 from yolo_lite.criterion import two_hot
 from yolo_lite.models import build_model
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.weights import fill, load_weights
 from yolo_lite.yolov8 import YOLO, Head
 
@@ -54,14 +55,14 @@ def require_family(name: str) -> None:
     with torch.device("meta"):  # only the layers' names matter
         layers = dict(build_model(name, 1).named_modules())
     if not layers.keys() >= {*FEATURE_TAPS, *LOGIT_TAPS}:
-        raise ValueError(f"distillation compares layers of the yolov8n family, which {name} does not have")
+        raise UserError(f"distillation compares layers of the yolov8n family, which {name} does not have")
 
 
 def load_teacher(path: Path, classes: list[str]) -> YOLO:
     """The teacher, with its class outputs in the order of `classes`."""
     tensors, card = load_weights(path, "detector")
     if sorted(card.classes) != sorted(classes):
-        raise ValueError(f"the teacher {path} has the classes {card.classes}, but the dataset has {classes}")
+        raise UserError(f"the teacher {path} has the classes {card.classes}, but the dataset has {classes}")
     require_family(card.model)
     teacher = build_model(card.model, len(classes))
     order = [card.classes.index(name) for name in classes]
@@ -83,7 +84,7 @@ def take_weights(model: YOLO, classes: list[str], path: Path) -> str:
     fresh = dict.fromkeys(block_of(name) for name in state if not fits(name))
     taken = [name for name in state if block_of(name) not in fresh]
     if not taken:
-        raise ValueError(f"no layer of {path}, a {card.model}, fits this model")
+        raise UserError(f"no layer of {path}, a {card.model}, fits this model")
     for name in taken:
         if is_class_output(name):
             state[name][[classes.index(c) for c in known]] = tensors[name][[card.classes.index(c) for c in known]]

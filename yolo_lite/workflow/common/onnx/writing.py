@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from .extras import require
-from .files import write_whole
-from .weights import ModelCard
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.extras import require
+from yolo_lite.workflow.common.weights import ModelCard, write_sealed
 
 INPUT = "images"
 OPSET = 18
@@ -19,9 +19,9 @@ OPSET = 18
 def check_target(out: Path) -> None:
     """Refuse a bad `--out` before any work is done."""
     if out.suffix.lower() != ".onnx":
-        raise ValueError(f"{out}: an exported model's name ends in .onnx")
+        raise UserError(f"{out}: an exported model's name ends in .onnx")
     if out.exists():
-        raise ValueError(f"{out} exists, and nothing is overwritten; choose another --out")
+        raise UserError(f"{out} exists, and nothing is overwritten; choose another --out")
 
 
 def export_onnx(
@@ -67,4 +67,4 @@ def export_onnx(
         quantise(exported, (batch.contiguous().numpy() for batch in calibration))
     onnx.helper.set_model_props(exported, card.metadata())
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(out, exported.SerializeToString())
+    write_sealed(out, exported.SerializeToString())

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from boltnet.model import PRESETS, BoltNet
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.weights import ModelCard, fill, load_weights
 
 Model = Literal["paper", "se", "lite", "resnet18", "alexnet", "inception_v3", "mobilenet_v2", "vit_b_16"]
@@ -61,7 +62,7 @@ def load_network(weights: str | Path) -> tuple[nn.Module, ModelCard]:
     """The network in a .safetensors file, on the CPU and in eval mode."""
     tensors, card = load_weights(weights, "classifier")
     if card.model not in DEFAULTS:
-        raise ValueError(f"{weights} holds a {card.model!r}, which this version does not know; upgrade yolo-lite")
+        raise UserError(f"{weights} holds a {card.model!r}, which this version does not know; upgrade yolo-lite")
     with torch.random.fork_rng([]):  # loading should not use up the caller's random numbers
         network = build_network(card.model, len(card.classes))
     fill(network, tensors, weights)

@@ -10,14 +10,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yolo_lite.workflow.common.data.dataset import Dataset, load_dataset
+from yolo_lite.workflow.common.data.dataset import load_dataset
+from yolo_lite.workflow.common.data.samples import Dataset
 from yolo_lite.workflow.common.data.splits import training_splits
 from yolo_lite.workflow.common.files import write_json
-from yolo_lite.workflow.common.runs import FolderBusy, lock_folder
+from yolo_lite.workflow.common.learning.run_folder import FolderBusy, lock_folder
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import evaluate, summary
 from yolo_lite.workflow.training.config import TrainConfig
-from yolo_lite.workflow.training.loop import train_on
+from yolo_lite.workflow.training.run import train_on
 
 from .tables import Experiment
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from yolo_lite.models import build_model
 from yolo_lite.workflow.common.files import write_csv, write_whole
+from yolo_lite.workflow.common.verdicts import RULE, judge, pooled_spread
 from yolo_lite.workflow.inference.detector import Detector
 
 from .costs import frame_rates, gflops, parameter_count
-from .runs import Runs
+from .jobs import Runs
 from .tables import Claim, Experiment, Row, Table
-from .verdicts import RULE, judge, pooled_spread
 
 SCORES = {"precision": "P", "recall": "R", "map50": "mAP@50", "map50_95": "mAP@50-95"}
 COLUMNS = {**SCORES, "gflops": "GFLOPs", "fps": "FPS"}

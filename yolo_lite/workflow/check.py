@@ -9,14 +9,16 @@ from pathlib import Path
 
 import torch
 
-from yolo_lite.workflow.common.data.dataset import Dataset, Sample, read_split
-from yolo_lite.workflow.common.data.labels import Source
+from yolo_lite.workflow.common.data.dataset import read_split
 from yolo_lite.workflow.common.data.layout import find_source
 from yolo_lite.workflow.common.data.paths import short_name
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.data.samples import Dataset, Sample
 from yolo_lite.workflow.common.data.splits import has_own_validation, match_photos
 from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside
+from yolo_lite.workflow.common.formats.labels import Source
 from yolo_lite.workflow.common.images import fit_shape, read_reduced, resize
 
 SHEET_SAMPLES, SHEET_CELL = 24, 320
@@ -34,7 +36,7 @@ def check(data: Path, /, out: Path | None = None, size: int = 416) -> None:
         size: The training size, at which box sizes are given.
     """
     if size < 1:
-        raise ValueError(f"--size must be at least 1, not {size}")
+        raise UserError(f"--size must be at least 1, not {size}")
     problems = Problems()
     source = None
     with problems.catching():

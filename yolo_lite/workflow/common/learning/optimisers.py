@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .hardware import fast_dtype
+from yolo_lite.workflow.common.hardware import fast_dtype
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -109,13 +109,13 @@ def set_lr(optimisers: Iterable[torch.optim.Optimizer], lr: float) -> None:
             group["lr"].fill_(lr * group.get("boost", 1))
 
 
-def averages(optimisers: Iterable[torch.optim.Optimizer]) -> list[dict]:
+def optimiser_state(optimisers: Iterable[torch.optim.Optimizer]) -> list[dict]:
     """What the optimisers have accumulated, for a checkpoint. Their settings come from the run's."""
     return [optimiser.state_dict()["state"] for optimiser in optimisers]
 
 
-def restore(optimisers: Iterable[torch.optim.Optimizer], saved: list[dict]) -> None:
-    """Load `averages`, laid out in memory like their weights, as fused updates assume."""
+def load_optimiser_state(optimisers: Iterable[torch.optim.Optimizer], saved: list[dict]) -> None:
+    """Load `optimiser_state`, laid out in memory like their weights, as fused updates assume."""
     for optimiser, states in zip(optimisers, saved, strict=True):
         weights = [weight for group in optimiser.param_groups for weight in group["params"]]
         for index, state in states.items():

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from .runtime import open_session
+from .runtimes import open_session
 
 LAYERS = {"Conv", "Gemm"}
 # These only move or pick values. If their inputs and outputs share one scale, they copy bytes and round nothing.

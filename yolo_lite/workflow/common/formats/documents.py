@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 
 import yaml
 
+from yolo_lite.workflow.common.errors import UserError
+
 MB = 2**20
 MAX_LABEL_BYTES = 16 * MB  # one image's labels, as text or XML
 MAX_LIST_BYTES = 256 * MB  # a list of images: some millions of them
@@ -22,7 +24,7 @@ def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> Iterator[str]:
     try:
         return map(str.strip, io.StringIO(_read(path, limit).decode("utf-8-sig"), newline=None))
     except UnicodeDecodeError:
-        raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
 def read_yaml(path: Path) -> Any:
@@ -33,12 +35,12 @@ def read_yaml(path: Path) -> Any:
         for event in yaml.parse(data, yaml.BaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise ValueError(f"nested beyond the limit of {MAX_DEPTH} levels")
+                raise UserError(f"nested beyond the limit of {MAX_DEPTH} levels")
         return yaml.load(data, _TextLoader)
     except yaml.reader.ReaderError:
-        raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise ValueError(f"{path}: cannot read the YAML: {error}") from None
+        raise UserError(f"{path}: cannot read the YAML: {error}") from None
 
 
 def read_json(path: Path) -> Any:
@@ -46,9 +48,9 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(data)
     except RecursionError:
-        raise ValueError(f"{path}: nested beyond the limit of Python's JSON reader") from None
+        raise UserError(f"{path}: nested beyond the limit of Python's JSON reader") from None
     except ValueError as error:
-        raise ValueError(f"{path}: cannot read the JSON: {error}") from None
+        raise UserError(f"{path}: cannot read the JSON: {error}") from None
 
 
 def read_xml(path: Path) -> ElementTree.Element:
@@ -60,14 +62,14 @@ def read_xml(path: Path) -> ElementTree.Element:
             parser.feed(data[start : start + 2**16])
         return parser.close()
     except (ElementTree.ParseError, ValueError, LookupError) as error:  # LookupError: an unknown encoding
-        raise ValueError(f"{path}: cannot read the XML: {error}") from None
+        raise UserError(f"{path}: cannot read the XML: {error}") from None
 
 
 class _TextLoader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value):  # PyYAML would keep the last without a word
-            raise ValueError(f"a key comes twice in the mapping that starts on line {node.start_mark.line + 1}")
+            raise UserError(f"a key comes twice in the mapping that starts on line {node.start_mark.line + 1}")
         return mapping
 
 
@@ -77,7 +79,7 @@ class _BoundedTree(ElementTree.TreeBuilder):
     def start(self, tag: str, attributes: dict[str, str], /) -> ElementTree.Element:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise ValueError(f"nested beyond the limit of {MAX_DEPTH} levels")
+            raise UserError(f"nested beyond the limit of {MAX_DEPTH} levels")
         return super().start(tag, attributes)
 
     def end(self, tag: str, /) -> ElementTree.Element:
@@ -85,10 +87,10 @@ class _BoundedTree(ElementTree.TreeBuilder):
         return super().end(tag)
 
     def doctype(self, *declaration: str) -> None:
-        raise ValueError("it has a DOCTYPE, whose entities could grow past any limit; remove it")
+        raise UserError("it has a DOCTYPE, whose entities could grow past any limit; remove it")
 
 
 def _read(path: Path, limit: int) -> bytes:
     if path.stat().st_size > limit:
-        raise ValueError(f"{path}: the file is over the limit of {limit // MB:,} MB")
+        raise UserError(f"{path}: the file is over the limit of {limit // MB:,} MB")
     return path.read_bytes()

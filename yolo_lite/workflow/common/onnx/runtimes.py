@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .extras import import_onnxruntime, import_openvino, require
-from .onnx_export import INPUT
-from .weights import Kind, ModelCard
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.extras import import_onnxruntime, import_openvino, require
+from yolo_lite.workflow.common.weights import Kind, ModelCard
+
+from .writing import INPUT
 
 
 def is_onnx(path: str | Path) -> bool:
@@ -72,7 +74,7 @@ def open_session(content: bytes) -> Any:
 def reading(path: str | Path) -> Iterator[bytes]:
     """The file's content. A failure to parse it is reported with its name."""
     if not is_onnx(path):
-        raise ValueError(f"{path} is not an .onnx file; make one with the export command")
+        raise UserError(f"{path} is not an .onnx file; make one with the export command")
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     try:
@@ -80,4 +82,4 @@ def reading(path: str | Path) -> Iterator[bytes]:
     except (ImportError, OSError):
         raise
     except Exception as error:  # the parsers' many kinds share no other base
-        raise ValueError(f"{path} is truncated or not an ONNX model: {str(error).splitlines()[0]}") from None
+        raise UserError(f"{path} is truncated or not an ONNX model: {str(error).splitlines()[0]}") from None

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from yolo_lite.workflow.common.data.documents import read_lines
-from yolo_lite.workflow.common.data.labels import MAX_BOXES, Box, Labels, corner_box, limit_boxes, number
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.errors import UserError
+
+from .documents import read_lines
+from .labels import MAX_BOXES, Box, Labels, corner_box, limit_boxes, number
 
 
 def read_yolo(file: Path, classes: Sequence[str], problems: Problems, keypoints: bool = False) -> Labels:
@@ -36,12 +38,12 @@ def _fields(row: str) -> list[str]:
 def _box(row: list[float], classes: Sequence[str]) -> Box:
     index, *values = row
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
-        raise ValueError(f"{len(row)} values, where a box has 5 (class x y w h) and a polygon 7, 9 or more")
+        raise UserError(f"{len(row)} values, where a box has 5 (class x y w h) and a polygon 7, 9 or more")
     if index % 1 or not 0 <= index < len(classes):
-        raise ValueError(f"class {index:g} is not one of 0 to {len(classes) - 1}")
+        raise UserError(f"class {index:g} is not one of 0 to {len(classes) - 1}")
     # A box may overhang the image, but not by this much: such values are pixels or per cent.
     if min(values) < -0.5 or max(values) > 1.5:
-        raise ValueError(f"{max(values, key=abs):g} is not a share of the image's side, from 0 to 1")
+        raise UserError(f"{max(values, key=abs):g} is not a share of the image's side, from 0 to 1")
     name = classes[int(index)]
     if len(values) == 4:
         x, y, w, h = values

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from yolo_lite.workflow.common.data.alignment import blur, detail, overlap
+from .alignment import blur, detail, overlap
 
 SIDE = 48  # of the thumbnails
 BLOBS = 4

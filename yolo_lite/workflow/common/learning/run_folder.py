@@ -3,14 +3,18 @@
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
+from torch import nn
 
-from .files import refuse_used, write_csv, write_json
-from .weights import load_checkpoint, save_checkpoint
+from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.files import refuse_used, write_csv, write_json
+from yolo_lite.workflow.common.weights import ModelCard, load_checkpoint, save_checkpoint, save_weights
+
+from .epochs import Row
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +37,12 @@ def lock_folder(folder: Path, wait: bool = False) -> Iterator[None]:
         yield
 
 
+def earlier_settings(folder: Path) -> dict[str, Any]:
+    """Those of the run that `--resume` would go on with, if any. What a run chose for itself is not chosen again."""
+    run = Run(folder, {})
+    return run.recorded() if run.config_file.exists() and (run.finished or run.checkpoint.exists()) else {}
+
+
 class Run:
     """Holds `folder` for the length of a `with` block:
 
@@ -41,7 +51,7 @@ class Run:
                 state = run.begin()  # the last checkpoint's, or None
                 for epoch in range(len(run.history), epochs):
                     ...
-                    run.end_epoch(row, state)
+                    run.end_epoch(row, state, model, card, is_best)
                 run.finish(result)
         return run.result
 
@@ -52,7 +62,7 @@ class Run:
     def __init__(self, folder: Path, settings: Mapping[str, Any], resume: bool = False, writes: bool = True) -> None:
         self.folder, self.resume, self.writes = folder, resume, writes
         self.settings: dict[str, Any] = json.loads(json.dumps(MARK | dict(settings)))  # as it will read back
-        self.history: list[dict[str, float]] = []
+        self.history: list[Row] = []
         self.best, self.last = folder / "best.safetensors", folder / "last.safetensors"
         self.config_file, self.result_file = folder / "config.json", folder / "result.json"
         self.checkpoint = folder / "checkpoint.safetensors"
@@ -72,18 +82,22 @@ class Run:
     def check_folder(self) -> None:
         if not self.config_file.exists():
             return refuse_used(self.folder)
-        before = json.loads(self.config_file.read_bytes())
-        if not isinstance(before, dict) or not before.items() >= MARK.items():
-            raise ValueError(f"{self.folder} holds something else, and nothing is overwritten; choose another --out")
+        before = self.recorded()
         if not (self.finished or self.checkpoint.exists()):
             return  # it ended within its first epoch, so there is nothing to keep or to agree with
         if self.finished and not self.resume:
-            raise ValueError(f"{self.folder} holds a finished run, which is never overwritten; choose another --out")
+            raise UserError(f"{self.folder} holds a finished run, which is never overwritten; choose another --out")
         if not self.resume:
-            raise ValueError(f"{self.folder} holds an unfinished run; add --resume to go on, or choose another --out")
+            raise UserError(f"{self.folder} holds an unfinished run; add --resume to go on, or choose another --out")
         shared = [(name, value) for name, value in self.settings.items() if name in before]
         if changes := [f"{k} was {before[k]!r} and is now {v!r}" for k, v in shared if before[k] != v]:
-            raise ValueError(f"cannot resume {self.folder} with other settings: {'; '.join(changes)}")
+            raise UserError(f"cannot resume {self.folder} with other settings: {'; '.join(changes)}")
+
+    def recorded(self) -> dict[str, Any]:
+        with suppress(ValueError):  # not JSON
+            if isinstance(before := json.loads(self.config_file.read_bytes()), dict) and before.items() >= MARK.items():
+                return before
+        raise UserError(f"{self.folder} holds something else, and nothing is overwritten; choose another --out")
 
     @property
     def finished(self) -> bool:
@@ -104,10 +118,12 @@ class Run:
         log.info("Resuming %s after epoch %d", self.folder, len(self.history))
         return saved["state"]
 
-    def end_epoch(self, row: dict[str, float], state: Mapping[str, Any]) -> None:
-        """Call this after saving the epoch's weights: an epoch counts only once its checkpoint is there."""
+    def end_epoch(self, row: Row, state: Mapping[str, Any], model: nn.Module, card: ModelCard, is_best: bool) -> None:
+        """Save the weights, and then the checkpoint: an epoch counts only once that is there."""
         self.history.append(row)
         if self.writes:
+            for path in [self.best] * is_best + [self.last]:
+                save_weights(path, model, card)
             save_checkpoint(self.checkpoint, {"history": self.history, "state": state})
             try:
                 self.write_metrics()

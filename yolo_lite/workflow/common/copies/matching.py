@@ -23,7 +23,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from yolo_lite.workflow.common.data.alignment import (
+from yolo_lite.workflow.common.images import read_reduced, read_thumbnail, resize
+
+from .alignment import (
     compare,
     correlation,
     despeckle,
@@ -34,8 +36,7 @@ from yolo_lite.workflow.common.data.alignment import (
     refine,
     warped,
 )
-from yolo_lite.workflow.common.data.landmarks import BLOCK, SIDE, best_matches, find_landmarks
-from yolo_lite.workflow.common.images import read_reduced, read_thumbnail, resize
+from .landmarks import BLOCK, SIDE, best_matches, find_landmarks
 
 LARGE = 160  # the side that step 4 compares at
 MIN_OVERLAP = 0.85  # tiles cut from one large picture may share less than this, and count as different photos

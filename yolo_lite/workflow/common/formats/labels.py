@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from yolo_lite.workflow.common.data.paths import composed
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.images import exif_orientation
 
 MAX_BOXES = 10_000  # in one image
@@ -52,7 +53,7 @@ def number(value: object) -> float:
     except (TypeError, ValueError, OverflowError):
         result = math.nan
     if not math.isfinite(result):
-        raise ValueError(f"{value!r:.40} is not a number")
+        raise UserError(f"{value!r:.40} is not a number")
     return result
 
 
@@ -60,21 +61,21 @@ def class_name(value: object) -> str:
     """A class name in one spelling: single plain spaces, and accents composed however the system stored them."""
     name = " ".join(str(value).split()) if isinstance(value, str | int) else ""
     if not name:
-        raise ValueError("a class has no name")
+        raise UserError("a class has no name")
     if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):  # a terminal would obey them
-        raise ValueError(f"the class name {name!r:.80} holds control characters")
+        raise UserError(f"the class name {name!r:.80} holds control characters")
     return composed(name)
 
 
 def corner_box(name: str, x1: float, y1: float, x2: float, y2: float) -> Box:
     if x2 < x1 or y2 < y1:
-        raise ValueError("the box has a negative width or height")
+        raise UserError("the box has a negative width or height")
     return Box(name, x1, y1, x2, y2)
 
 
 def limit_boxes(count: int, where: object) -> None:
     if count > MAX_BOXES:
-        raise ValueError(f"{where}: it has more boxes than the limit of {MAX_BOXES:,} an image")
+        raise UserError(f"{where}: it has more boxes than the limit of {MAX_BOXES:,} an image")
 
 
 def pixel_boxes(labels: Labels, image: Path, shape: tuple[int, int], problems: Problems) -> list[Box]:
@@ -104,11 +105,11 @@ def _upright_boxes(labels: Labels, image: Path, shape: tuple[int, int], problems
     height, width = shape
     corners = [value for box in labels.boxes for value in box[1:]]
     if corners and max(corners) <= 1 and any(value % 1 for value in corners):
-        raise ValueError(f"{labels.file}: the boxes of {image.name} lie within 0 to 1, but this format counts pixels")
+        raise UserError(f"{labels.file}: the boxes of {image.name} lie within 0 to 1, but this format counts pixels")
     if labels.shape == shape or not all(labels.shape) or not labels.boxes:
         return labels.boxes
     if labels.shape != (width, height) or (orientation := exif_orientation(image)) < 5:
-        raise ValueError(
+        raise UserError(
             f"{labels.file}: it gives {image.name} as {labels.shape[1]:g} x {labels.shape[0]:g} pixels, "
             f"but the image is {width} x {height}; was it resized or turned after labelling?"
         )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from yolo_lite.workflow.common.data.documents import read_json
-from yolo_lite.workflow.common.data.labels import Box, Labels, class_name, corner_box, limit_boxes, number
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.errors import UserError
+
+from .documents import read_json
+from .labels import Box, Labels, class_name, corner_box, limit_boxes, number
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class CocoImage:
     def _box(self, annotation: dict[str, Any]) -> Box:
         name = self.categories.get(category := _id(annotation.get("category_id")))
         if name is None:
-            raise ValueError(f"category {category:.40} is not among the categories")
+            raise UserError(f"category {category:.40} is not among the categories")
         bbox, polygons = annotation.get("bbox"), annotation.get("segmentation")
         if isinstance(bbox, list) and len(bbox) == 4:
             x, y, w, h = map(number, bbox)
@@ -50,7 +52,7 @@ class CocoImage:
         if not bbox and polygons and isinstance(polygons, list) and all(map(_is_polygon, polygons)):
             values = [number(value) for polygon in polygons for value in polygon]
             return Box(name, min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2]))
-        raise ValueError("its bbox is not [x, y, width, height]")
+        raise UserError("its bbox is not [x, y, width, height]")
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,12 @@ def read_coco(file: Path, problems: Problems) -> CocoFile | None:
     annotations = _entries(document, "annotations", ("image_id",), file)
     for key, listed in (("categories", categories), ("images", entries)):
         if repeated := [key for key, count in Counter(_id(entry["id"]) for entry in listed).items() if count > 1]:
-            raise ValueError(f"{file}: two `{key}` have the id {repeated[0]:.40}")
+            raise UserError(f"{file}: two `{key}` have the id {repeated[0]:.40}")
 
     try:
         names = {_id(category["id"]): class_name(category["name"]) for category in categories}
     except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+        raise UserError(f"{file}: {error}") from None
     images = {_id(entry["id"]): CocoImage(file, entry, [], names) for entry in entries}
     for annotation in annotations:
         if image := images.get(key := _id(annotation["image_id"])):
@@ -96,10 +98,10 @@ def read_coco(file: Path, problems: Problems) -> CocoFile | None:
 def _entries(document: dict[str, Any], key: str, fields: tuple[str, ...], file: Path) -> list[dict[str, Any]]:
     entries = document.get(key)
     if not isinstance(entries, list):
-        raise ValueError(f"{file}: it has no list of `{key}`")
+        raise UserError(f"{file}: it has no list of `{key}`")
     for position, entry in enumerate(entries, 1):
         if not isinstance(entry, dict) or any(entry.get(field) is None for field in fields):
-            raise ValueError(f"{file}: entry {position} of `{key}` needs {' and '.join(fields)}")
+            raise UserError(f"{file}: entry {position} of `{key}` needs {' and '.join(fields)}")
     return entries
 
 

@@ -3,9 +3,11 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from yolo_lite.workflow.common.data.documents import read_xml
-from yolo_lite.workflow.common.data.labels import Labels, class_name, corner_box, limit_boxes, number
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.errors import UserError
+
+from .documents import read_xml
+from .labels import Labels, class_name, corner_box, limit_boxes, number
 
 
 def read_voc(file: Path, problems: Problems) -> Labels:
@@ -15,7 +17,7 @@ def read_voc(file: Path, problems: Problems) -> Labels:
     """
     annotation = read_xml(file)
     if annotation.tag != "annotation":
-        raise ValueError(f"{file}: not Pascal VOC, which starts with <annotation>, but <{annotation.tag:.40}>")
+        raise UserError(f"{file}: not Pascal VOC, which starts with <annotation>, but <{annotation.tag:.40}>")
     objects = annotation.findall("object")
     limit_boxes(len(objects), file)
     boxes = []
@@ -32,5 +34,5 @@ def read_voc(file: Path, problems: Problems) -> Labels:
 def _text(element: Element, path: str) -> str:
     found = element.findall(path)
     if len(found) != 1:
-        raise ValueError(f"it has {len(found)} of <{path}>, and needs one")
+        raise UserError(f"it has {len(found)} of <{path}>, and needs one")
     return found[0].text or ""

@@ -1,0 +1,1 @@
+"""Finding the images that are copies of one photo."""

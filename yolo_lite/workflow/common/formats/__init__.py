@@ -1,0 +1,1 @@
+"""The label files that tools export, each read into the same rows."""
