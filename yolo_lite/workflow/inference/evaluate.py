@@ -37,7 +37,7 @@ def eval_command(
         device: Such as cpu, cuda:1, or openvino for an .onnx file. By default the GPU, if there is one.
     """
     detector = Detector.load(weights, device)
-    dataset = evaluation_split(data, split, detector.card.seed, weights.parent)
+    dataset = evaluation_split(data, split, detector.card, weights)
     result = {"split": split, "images": len(dataset), **summary(evaluate(detector, dataset, True), detector.classes)}
     print(dumps(result) if json else table(result))
 

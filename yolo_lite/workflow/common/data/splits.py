@@ -4,7 +4,9 @@ import hashlib
 import json
 import logging
 import os
+import zlib
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,7 @@ from yolo_lite.workflow.common.copies.matching import match_copies
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.formats.labels import Source, pixel_boxes
 from yolo_lite.workflow.common.images import image_shape
+from yolo_lite.workflow.common.weights import ModelCard
 
 from .dataset import load_split
 from .layout import find_source
@@ -40,8 +43,28 @@ class Splits:
     made: bool  # whether the seed made the validation split
     has_test: bool  # whether there is a test split that is neither of the others under a second name
 
+    def summary(self) -> str:
+        """A line that changes when a photo's name, length in bytes or labels do."""
+        checksum = 0
+        for sample in [*self.train.samples, *self.val.samples]:
+            facts = sample.path.name, sample.path.stat().st_size, sample.boxes.tolist(), sample.labels.tolist()
+            checksum = zlib.crc32(ascii(facts).encode(), checksum)
+        return f"{len(self.train)} + {len(self.val)} images, checksum {checksum:08x}"
 
-def training_splits(path: str | Path, seed: int, keep_copies: bool = False) -> Splits:
+    def trained_on(self, unlabelled: Sequence[Path] = ()) -> str:
+        """For `ModelCard.trained_on`: the training photos, `unlabelled`, and all that the run's `weights` had seen."""
+        return ""
+
+    def not_held_out(self, photos: Sequence[Path]) -> list[Path]:
+        """Those of `photos` that are no copy, nor neighbouring frame, of a validation or test photo."""
+        photo = match_copies([held_out := _paths(self.val.samples), photos])
+        copies = _copies_of(held_out, list(photos), photo)
+        return [path for path in photos if path not in copies]
+
+
+def training_splits(
+    path: str | Path, seed: int, keep_copies: bool = False, weights: Sequence[Path] = (), resumed: Path | None = None
+) -> Splits:
     """The training images that are no copy of a validation or test photo, and the validation split.
 
     If the dataset has no validation split of its own, `seed` picks one, and copies of a photo stay together.
@@ -51,12 +74,12 @@ def training_splits(path: str | Path, seed: int, keep_copies: bool = False) -> S
     return _training_splits(find_source(path, problems), seed, problems, keep_copies)
 
 
-def evaluation_split(path: str | Path, split: str, seed: int, run: Path | None = None) -> Dataset:
+def evaluation_split(path: str | Path, split: str, card: ModelCard, weights: Path) -> Dataset:
     """The dataset's own split. If it has none for validation, the images that the folder `run` records as such, or all
     of them if that run saw none. Without a record, the split that `seed` makes.
     """
     problems = Problems()
-    source = find_source(path, problems)
+    source, seed, run = find_source(path, problems), card.seed, weights.parent
     if SPLIT_WORDS.get(split) != "val" or "train" not in source.splits or has_own_validation(source):
         return load_split(source, split, problems)
     if run is not None and (run / RECORD).exists():
