@@ -1,16 +1,21 @@
 """mAP against pycocotools, and precision, recall and the confusion matrix against counts made by hand."""
 
+from itertools import product
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from pytest import approx
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.maths.inputs import random_boxes, reseed, seeds
-from yolo_lite.metrics import score_detections
+from yolo_lite import metrics
+from yolo_lite.metrics import overlaps, score_detections
 
 A, B, C, D = ((20 * i, 0, 20 * i + 10, 10) for i in range(4))  # four boxes that do not touch
 
@@ -24,11 +29,16 @@ def image(*rows):
     }
 
 
+def with_crowds(truth, *rows):
+    return truth | {f"crowd_{key}": values for key, values in image(*rows).items()}
+
+
 def as_coco(images, classes):
     annotations = []
-    for index, fields in enumerate(images):
-        for (x1, y1, x2, y2), label, score in zip(*(fields[key].tolist() for key in ("boxes", "labels", "scores"))):
-            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "iscrowd": 0}
+    for (index, fields), prefix in product(enumerate(images), ["crowd_", ""]):
+        columns = (fields.get(prefix + key, torch.zeros(0)).tolist() for key in ("boxes", "labels", "scores"))
+        for (x1, y1, x2, y2), label, score in zip(*columns):
+            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "iscrowd": int(bool(prefix))}
             names = {"id": len(annotations) + 1, "image_id": index, "category_id": label}
             annotations.append({**shape, **names, "score": score})
     coco = COCO()
@@ -39,9 +49,9 @@ def as_coco(images, classes):
     return coco
 
 
-def check_against_pycocotools(detections, truths, classes=3):
+def check_against_pycocotools(detections, truths, classes=3, cap=100):
     judge = COCOeval(as_coco(truths, classes), as_coco(detections, classes), "bbox")
-    judge.params.areaRng, judge.params.maxDets = judge.params.areaRng[:1], [100]  # objects of all sizes
+    judge.params.areaRng, judge.params.maxDets = judge.params.areaRng[:1], [cap]  # objects of all sizes
     judge.evaluate()
     judge.accumulate()
     curves = torch.from_numpy(judge.eval["precision"][..., 0, 0]).permute(2, 0, 1)  # (C, 10, 101), -1 if absent
@@ -96,6 +106,73 @@ def test_only_a_classs_100_surest_detections_in_an_image_count(false_alarms, ap)
     found = image((A, 0, 0.5), (C, 1, 0.4), *false_alarms * [(B, 0, 0.9)])
     scores = check_against_pycocotools([found], [image((A, 0), (C, 1))])
     assert scores.class_ap[:2, 0].tolist() == approx([ap, 1])
+
+
+def in_a_row(count, label=0):
+    return [((20 * i, 20, 20 * i + 10, 30), label, 0.5) for i in range(count)]
+
+
+@pytest.mark.parametrize(("objects", "cap"), [(100, 100), (101, 1000)])
+def test_the_cap_is_lifted_for_a_class_with_more_than_100_objects_in_the_image(objects, cap):
+    found = image(*in_a_row(objects), *30 * [(A, 0, 0.9)])
+    scores = check_against_pycocotools([found], [image(*in_a_row(objects), (B, 1))], cap=cap)
+    assert (scores.curves[0, 0, -1] > 0) == (objects > 100)  # whether full recall is reached
+
+
+def test_one_crowded_class_leaves_the_cap_of_the_others():
+    found = image(*in_a_row(300), (A, 1, 0.4), *100 * [(B, 1, 0.9)])
+    assert score_detections([found], [image(*in_a_row(300), (A, 1))], 2).class_ap[:, 0].tolist() == [1, 0]
+
+
+def test_10000_objects_need_no_matrix_of_every_pair():
+    class Largest(TorchDispatchMode):
+        elements = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            self.elements = max(self.elements, result.numel() if torch.is_tensor(result) else 0)
+            return result
+
+    truth = image(*in_a_row(10_000))
+    found = {key: torch.cat([values, values]) for key, values in truth.items()}
+    with Largest() as largest:
+        scores = score_detections([found], [truth], 1)
+    assert (scores.map50_95, scores.recall, scores.precision) == (1, 1, 0.5)
+    assert 20_000 < largest.elements < 1_000_000
+
+
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("stretch", [(1, 3), (3, 1)])
+def test_overlaps_taken_in_bands_are_all_that_pycocotools_finds(monkeypatch, stretch, inside):
+    monkeypatch.setattr(metrics, "CHUNK", 7)
+    boxes, others = (random_boxes(count, 40, 12).double() * torch.tensor(2 * stretch) for count in (90, 60))
+    sized = (torch.cat([b[:, :2], b[:, 2:] - b[:, :2]], dim=1).numpy() for b in (boxes, others))
+    matrix = torch.from_numpy(mask.iou(*sized, 60 * [inside]))
+    expected = {(row, column): matrix[row, column].item() for row, column in (matrix >= 0.1).nonzero().tolist()}
+    assert expected and {pair[:2]: pair[2] for pair in overlaps(boxes, others, 0.1, inside)} == approx(expected)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 20)), max_size=3), st.booleans(), seeds)
+def test_map_with_crowds_equals_pycocotools(counts, coarse, seed):
+    reseed(seed)
+    detections, truths = zip(*(noisy_image(*count, coarse) for count in [*counts, (3, 20)]))
+    crowds = (zip(random_boxes(6, 12, 20).round().tolist(), [0, 0, 0, 1, 1, 2]) for _ in truths)
+    check_against_pycocotools(detections, [with_crowds(truth, *rows) for truth, rows in zip(truths, crowds)])
+
+
+def test_a_crowd_excuses_only_unmatched_detections_of_its_class_that_lie_half_in_it():
+    truth = with_crowds(image((A, 0), (B, 1)), ((0, 0, 65, 10), 0))
+    right, excused = (A, 0, 0.6), [(A, 0, 0.5), (B, 0, 0.9), (C, 0, 0.9), (D, 0, 0.9)]
+    other_class, mostly_outside = (C, 1, 0.9), ((61, 0, 71, 10), 0, 0.4)
+    scores = check_against_pycocotools([image(right, *excused, other_class, mostly_outside)], [truth], classes=2)
+    assert scores.confusion.tolist() == [[1, 0, 0], [0, 0, 1], [1, 1, 0]]
+    assert scores.class_ap[0, :2].tolist() == [1, 0.5]  # D is half in the crowd, which is too little at IoU 0.55
+
+
+def test_each_class_can_have_its_own_confidence():
+    found = image((A, 0, 0.7), (B, 0, 0.6), (C, 1, 0.1), (D, 1, 0.09))
+    scores = score_detections([found], [image((A, 0), (B, 0), (C, 1), (D, 1))], 2, confidence=[0.7, 0.1])
+    assert scores.confusion.tolist() == [[1, 0, 1], [0, 1, 1], [0, 0, 0]] and scores.map50 == 1
 
 
 def test_empty_images_count_and_a_class_without_objects_does_not():
