@@ -40,6 +40,11 @@ def test_a_resnet_moves_towards_its_teacher(run):
     assert last_number(last) < 0.8 * last_number(first)
 
 
+def test_an_fcos_moves_towards_its_teacher(run):
+    first, *_, last = run("distil_fcos.py")
+    assert last_number(last) < 0.9 * last_number(first)
+
+
 def test_a_new_block_is_trained_saved_and_loaded(run):
     with mock.patch.dict(MODELS):
         last = run("new_block.py")[-1]

@@ -2,11 +2,14 @@
 
 import copy
 import math
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from pytest import approx
 from torch import nn
 from torch.testing import assert_close
@@ -153,12 +156,127 @@ def test_hooks_that_are_kept_give_the_same_losses(images):
     assert len(distiller.student[1]._forward_hooks) == 1
 
 
-def test_a_tap_that_is_absent_idle_or_of_another_size_is_named(images):
-    student, teacher = network(4), network(6)
+def test_a_tap_that_is_absent_idle_or_no_map_is_named(images):
+    student, teacher = network(4).append(nn.Flatten()), network(6)
     student[0].spare = nn.Identity()
     with pytest.raises(AttributeError, match="layer9"):
         Distiller(student, teacher, images, features=["layer9"])
     with pytest.raises(ValueError, match=r"never called 0\.spare"):
         Distiller(student, teacher, images, features={"0.spare": "0"})
-    with pytest.raises(ValueError, match="3 must give"):
-        Distiller(student, teacher, images, features={"3": "0"})
+    with pytest.raises(ValueError, match="4 must give"):
+        Distiller(student, teacher, images, features={"4": "0"})
+    assert student.training
+
+
+class Gives(nn.Module):
+    """Gives `function` of its arguments, from the submodule `inner`."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.inner = nn.Identity()
+        self.function = function
+
+    def forward(self, *args, **kwargs):
+        return self.inner(self.function(*args, **kwargs))
+
+
+def same(x):
+    return x
+
+
+def cwd_of(student, teacher, images, features=("inner",), **options):
+    """CWD between two functions of the images, with adapters that change nothing."""
+    distiller = Distiller(Gives(student), Gives(teacher), images, features, **options)
+    for adapter in distiller.adapters:
+        nn.init.dirac_(adapter.weight)
+    return distiller(images).cwd.item()
+
+
+def wanted_cwd(*pairs):
+    total = 0
+    for s, t in pairs:
+        variance, mean = torch.var_mean(t, dim=(0, 2, 3), keepdim=True, correction=0)
+        t = (t - mean) / (variance + 1e-5).sqrt()
+        total += oracles.channel_wise_kl(s.flatten(2).tolist(), t.flatten(2).tolist(), 1)
+    return approx(total)
+
+
+def test_all_arguments_reach_both_models(images):
+    student, teacher = Gives(lambda x, y, *, z: x[0] + y * z), Gives(lambda x, y, *, z: x[0] - y * z)
+    distiller = Distiller(student, teacher, ([images], 1), ["inner"], ["inner"], example_kwargs={"z": 1})
+    result = distiller([images], y=2, z=3)
+    assert_close((result.output, result.teacher_output), (images + 6, images - 6))
+    assert result.l2.item() == approx(0.25 * 12**2)
+    assert Distiller(student, teacher)([images], 2, z=3)[2:] == (0, 0)  # without taps, no example is needed
+
+
+@pytest.mark.parametrize(
+    "teacher",
+    [
+        lambda x: [x.sin(), None, x.cos()],
+        lambda x: {"b": x.cos(), "a": x.sin()},
+        lambda x: {"d": x.sin(), "c": (x.cos(),)},
+    ],
+    ids=["a list", "the same keys", "other keys"],
+)
+def test_several_outputs_are_paired_by_key_or_else_in_order(images, teacher):
+    wanted = wanted_cwd((images, images.sin()), (-images, images.cos()))
+    assert cwd_of(lambda x: {"a": x, "b": -x}, teacher, images) == wanted
+
+
+def test_brackets_pick_one_item_and_a_wrong_one_is_explained(images):
+    models = lambda x: [x, -x], lambda x: {"1": x, "10": x, "pool": [x.sin()]}
+    assert cwd_of(*models, images, {"inner[1]": "inner[pool][0]"}) == wanted_cwd((-images, images.sin()))
+    assert cwd_of(*models, images, ["inner[1]"]) == wanted_cwd((-images, images))
+    with pytest.raises(ValueError, match=r"no tensor at inner\[2\].*inner\[10\]"):
+        cwd_of(*models, images, ["inner[2]"])
+    with pytest.raises(ValueError, match=r"inner\[pool\]\[0\].*Name the items"):
+        cwd_of(*models, images)
+
+
+def channels_last(x):
+    return torch.einsum("nchw->nhwc", x)
+
+
+def tokens(x, prefix=5):
+    cells = [x[:, :, row, column] for row in range(x.shape[2]) for column in range(x.shape[3])]
+    return torch.stack([100 + cells[0]] * prefix + cells, dim=1)
+
+
+@pytest.mark.parametrize("size", [(32, 32), (32, 96), (80, 48)])
+@pytest.mark.parametrize("layout", [channels_last, tokens, partial(tokens, prefix=0)])
+def test_tokens_and_channels_last_are_read_as_the_maps_that_they_hold(layout, size):
+    def maps(x):
+        return x[:, :, ::16, ::16].repeat(1, 4, 1, 1)
+
+    images = torch.randn(2, 3, *size, dtype=torch.float64)
+    wanted = wanted_cwd((maps(images), maps(images).sin()))
+    for ours, theirs in [(layout, same), (same, layout), (layout, layout)]:
+        assert cwd_of(lambda x, f=ours: f(maps(x)), lambda x, f=theirs: f(maps(x).sin()), images) == wanted
+
+
+def test_a_layout_that_no_shape_tells_can_be_given():
+    cube = torch.randn(2, 3, 3, 3, dtype=torch.float64)
+    wanted = wanted_cwd((cube, cube))
+    assert cwd_of(same, same, cube) == cwd_of(channels_last, same, cube, student_layout="NHWC") == wanted
+    models = same, partial(tokens, prefix=40)
+    assert cwd_of(*models, cube, teacher_layout=lambda x: x[:, 40:].mT.unflatten(2, (3, 3))) == wanted
+    with pytest.raises(ValueError, match="teacher_layout"):
+        cwd_of(*models, cube)
+
+
+def test_the_teachers_maps_are_resized_to_the_students():
+    images = torch.randn(2, 3, 8, 12, dtype=torch.float64)
+    for height, width in [(2, 3), (16, 24)]:
+        planes = [Image.fromarray(plane.float().numpy()) for plane in images.flatten(0, 1)]
+        resized = [np.array(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes]
+        target = double(np.stack(resized)).unflatten(0, (2, 3))
+        assert cwd_of(lambda x, t=target: -t, same, images) == wanted_cwd((-target, target))
+    assert cwd_of(lambda x: x[:, :, :1, :1], same, images[:1]) == 0  # the top of a pyramid, for one image
+
+
+def test_every_kind_of_tap_compiles_as_one_graph(images):
+    student, teacher = Gives(lambda x, k: [x, k * x]), Gives(lambda x, k: {"a": tokens(x), "b": x[:, :, ::2, ::2]})
+    distiller = Distiller(student, teacher, (images, 1), ["inner"])
+    distiller.keep_hooks()
+    assert_close(torch.compile(distiller, fullgraph=True, backend="eager")(images, k=2), distiller(images, k=2))
