@@ -81,6 +81,15 @@ def find_source(path: str | Path, problems: Problems) -> Source:
     return Source(root, ordered, source.classes, source.read)
 
 
+def has_boxes(root: Path) -> bool:
+    """Whether a folder holds labels of boxes, in any format."""
+    files = list_files(root)
+    stems = {file.stem for file in files if is_image(file)}
+    if any(f.name == "data.yaml" or (f.suffix.lower() in LABEL_SUFFIXES and f.stem in stems) for f in files):
+        return True
+    return any(read_coco(file, Problems()) is not None for file in files if file.suffix.lower() == ".json")
+
+
 def _folder_of(splits: dict[str, list[Path]], yaml_folder: Path, given: Path) -> Path:
     """The folder of a dataset with a `data.yaml`, which may lie elsewhere, among a user's own files."""
     # Where most of the images are. What all of them have in common may be as much as the whole disk.
