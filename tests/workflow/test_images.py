@@ -1,11 +1,19 @@
 """Every way of storing a picture gives the same upright RGB pixels."""
 
+import io
+import itertools
+import struct
+import tracemalloc
+import zlib
+
+import av
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
 
 from tests.workflow.dataset_files import save, texture, write
+from yolo_lite import as_image
 from yolo_lite.workflow.common.images import (
     fit_shape,
     image_shape,
@@ -121,3 +129,82 @@ def test_listing_follows_links_but_not_loops(tmp_path):
     except OSError:
         pytest.skip("this account may not make links")
     assert list_images(tmp_path / "set") == [tmp_path / "set/linked/a.jpg"]
+
+
+@pytest.mark.parametrize("mode", ["L", "I;16", "RGBA"])
+@pytest.mark.parametrize("orientation", range(5, 9))
+def test_a_plain_tiff_stored_on_its_side(tmp_path, mode, orientation):
+    stored = Image.fromarray(GREY * np.uint16(257)) if mode == "I;16" else Image.fromarray(GREY).convert(mode)
+    file = save(stored, tmp_path / "a.tif", tiffinfo={0x0112: orientation})
+    upright = {5: GREY.T, 6: np.rot90(GREY, -1), 7: GREY[::-1, ::-1].T, 8: np.rot90(GREY)}[orientation]
+    with Image.open(file) as opened:
+        for source in (file, opened):
+            assert np.array_equal(pixels(read_image(source))[..., 0], upright)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_large_image_is_the_same_band_by_band(orientation):
+    stored = Image.fromarray(np.random.default_rng(0).integers(0, 256, (1100, 1000), dtype=np.uint8))
+    stored.getexif()[0x0112] = orientation
+    assert np.array_equal(read_image(stored)[1], ImageOps.exif_transpose(stored))
+
+
+def test_a_large_image_is_copied_out_of_pillow_only_once():
+    image = Image.new("RGB", (20_000, 600))
+    tracemalloc.start()
+    size = read_image(image).numel()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert size < peak < 1.3 * size
+
+
+def tiff(data, shape, bits=16, order="<", photometric=1, deflate=False):
+    """A TIFF of one strip, written from its specification, since Pillow writes none of these."""
+    data = zlib.compress(data) if deflate else data
+    tags = {256: shape[1], 257: shape[0], 258: bits, 259: 8 if deflate else 1, 262: photometric, 273: 8}
+    tags |= {277: 3 if photometric == 2 else 1, 278: shape[0], 279: len(data)}
+    entries = b"".join(struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
+    header = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(data))
+    return header + data + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+def deepened(values, bits):
+    return np.rint(values * ((2**bits - 1) / 255)).astype(np.uint16)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_a_cameras_bits_fill_the_range_in_files_and_arrays(tmp_path, bits):
+    grey = deepened(GREY, bits)
+    sources = [save(Image.fromarray(grey), tmp_path / f"a.{suffix}") for suffix in ("png", "tif", "pgm")]
+    sources += [grey, grey.astype(">u2"), torch.from_numpy(grey), np.dstack([grey, np.full_like(grey, 65535)])]
+    for order in "<>":
+        inverted = (2**bits - 1 - grey).astype(f"{order}u2").tobytes()
+        sources.append(write(tmp_path / f"{ord(order)}.tif", tiff(inverted, GREY.shape, 16, order, photometric=0)))
+    for source in sources:
+        assert (pixels(as_image(source)) == GREY[..., None]).all()
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_a_colour_cameras_too(tmp_path, bits):
+    colour = np.dstack([GREY, GREY[::-1], GREY // 2])
+    deep = deepened(colour, bits)
+    encoder = av.CodecContext.create("png", "w")
+    encoder.height, encoder.width, encoder.pix_fmt = *GREY.shape, "rgb48be"
+    files = [bytes(encoder.encode(av.VideoFrame.from_ndarray(deep, "rgb48le"))[0])]
+    for order, deflate in itertools.product("<>", (False, True)):
+        files.append(tiff(deep.astype(f"{order}u2").tobytes(), GREY.shape, 16, order, 2, deflate))
+    for content in files:
+        for source in (write(tmp_path / "a.tif", content), Image.open(io.BytesIO(content)), deep):
+            assert np.array_equal(pixels(as_image(source)), colour)
+
+
+def test_a_dark_picture_of_known_depth_stays_dark(tmp_path):
+    dark = GREY // 8
+    twelve = deepened(dark, 12)
+    packed = bytes.fromhex("".join(f"{value:03x}" for value in twelve.ravel()))
+    for source in (
+        write(tmp_path / "a.tif", tiff(packed, GREY.shape, bits=12)),
+        write(tmp_path / "a.pgm", b"P5 20 12 4095 " + twelve.astype(">u2").tobytes()),
+        deepened(dark, 16),
+    ):
+        assert (pixels(as_image(source)) == dark[..., None]).all()

@@ -3,39 +3,23 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
+from .decoding import DECODING_ERRORS, MAX_PIXELS, decode, opened, orientation, pages, within_limit
 from .errors import UserError
 
-MAX_PIXELS = 250_000_000  # above a 200-megapixel phone photo, which Pillow's own limit would refuse
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-
-# The decoders that may run, whatever a file's suffix says. Some of Pillow's others start outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF", "JPEG2000")
 _DECODED = ".jpg .jpeg .jpe .jfif .mpo .png .bmp .tif .tiff .webp .gif .pgm .ppm .pnm .avif .jp2"
 # Photos that Pillow cannot decode still count as images, so that they are refused by name and not passed over.
 _UNDECODED = ".heic .heif .hif .jxl .dng .cr2 .cr3 .nef .arw"
 IMAGE_SUFFIXES = frozenset(_DECODED.split() + _UNDECODED.split())
 _CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
-
-# For each EXIF orientation but 1, what sets the stored picture upright. From 5 on, height and width change places.
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def is_image(path: str | Path) -> bool:
@@ -68,23 +52,46 @@ def list_images(folder: str | Path) -> list[Path]:
 
 def image_shape(path: str | Path) -> tuple[int, int]:
     """The upright (height, width), from the header alone."""
-    with _opened(path) as image:
+    with _one_picture(path) as image:
         return _upright_shape(image)
 
 
 def exif_orientation(path: str | Path) -> int:
     """The EXIF orientation, 1 to 8, that `read_image` undoes. 1 is a picture stored upright."""
-    with _opened(path) as image:
-        return _orientation(image)
+    with _one_picture(path) as image:
+        return orientation(image)
 
 
 def read_image(source: str | Path | Image.Image) -> Tensor:
     """The upright picture as uint8 RGB (3, H, W), a view of (H, W, 3) memory.
 
-    Grey, palette and CMYK become RGB, 16 bits are scaled to 8, and alpha is dropped.
+    Grey, palette and CMYK become RGB, deeper values are scaled to 8 bits, and alpha is dropped.
     """
-    with _opened(source) as image:
+    with _one_picture(source) as image:
         return _pixels(image)
+
+
+def stack_shape(path: str | Path) -> tuple[int, int, int]:
+    """How many pages a file holds, and the upright height and width of the first, from the headers alone."""
+    with opened(path) as image:
+        image.seek((places := pages(image))[0])
+        return len(places), *_upright_shape(image)
+
+
+def read_pages(path: str | Path, first: int = 0) -> Iterator[tuple[Tensor, int]]:
+    """`read_image` for each page from `first` on, with its number. Damaged pages are reported after the others."""
+    with opened(path) as image:
+        damaged = []
+        for number, place in list(enumerate(pages(image)))[first:]:
+            try:
+                image.seek(place)
+                yield _pixels(within_limit(image)), number
+            except Image.DecompressionBombError:
+                damaged.append(f"page {number}: it is over the limit of {MAX_PIXELS:,} pixels")
+            except DECODING_ERRORS as error:
+                damaged.append(f"page {number}: {error}")
+        if damaged:
+            raise UserError(f"{len(damaged)} of its pages were left out, such as {damaged[0]}")
 
 
 def read_reduced(path: str | Path, size: int) -> tuple[Tensor, tuple[int, int]]:
@@ -92,7 +99,7 @@ def read_reduced(path: str | Path, size: int) -> tuple[Tensor, tuple[int, int]]:
 
     A JPEG is decoded at 1/2, 1/4 or 1/8 scale, which is several times faster, if that leaves at least twice `size`.
     """
-    with _opened(path) as image:
+    with _one_picture(path) as image:
         shape = _upright_shape(image)
         scale = 2 * size / max(shape)
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
@@ -101,9 +108,9 @@ def read_reduced(path: str | Path, size: int) -> tuple[Tensor, tuple[int, int]]:
 
 def read_thumbnail(path: str | Path, side: int) -> np.ndarray:
     """The upright picture in grey, squeezed to uint8 (side, side), by the quickest decoding that serves."""
-    with _opened(path) as image:
+    with _one_picture(path) as image:
         image.draft("L", (side, side))
-        return np.asarray(_upright(image, "L").resize((side, side), Image.Resampling.BILINEAR))
+        return np.asarray(Image.fromarray(decode(image, "L")).resize((side, side), Image.Resampling.BILINEAR))
 
 
 def fit_shape(height: int, width: int, size: int) -> tuple[int, int]:
@@ -121,54 +128,19 @@ def resize(image: Tensor, height: int, width: int) -> Tensor:
 
 
 @contextmanager
-def _opened(source: str | Path | Image.Image) -> Iterator[Image.Image]:
-    """The image with only its header read. Whatever goes wrong while it is open is reported with its name."""
-    given = isinstance(source, Image.Image)
-    name = (getattr(source, "filename", "") or "the image") if given else source
-    try:
-        with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except Image.DecompressionBombError:
-        raise UserError(f"{name}: the image is over the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise UserError(f"{name}: damaged, or in a format that cannot be read; save it as JPEG or PNG") from None
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise type(error)(f"{name}: {error.strerror}") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:  # each decoder has its own kind
-        raise UserError(f"{name}: cannot read the image: {error}") from None
-
-
-def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow sets a TIFF upright by itself
-        return 1
-    try:
-        # The base method reads the header. PNG's own would decode every pixel in search of a late EXIF chunk.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    except (SyntaxError, IndexError):  # damaged EXIF beside good pixels: viewers show them as stored
-        return 1
-    return int(orientation) if orientation in _TO_UPRIGHT else 1
+def _one_picture(source: str | Path | Image.Image) -> Iterator[Image.Image]:
+    """A file's only page, or the page that a PIL image is on."""
+    with opened(source) as image:
+        if not isinstance(source, Image.Image):
+            if len(places := pages(image)) > 1:
+                raise UserError(f"it has {len(places)} pages or frames where one is needed; save each as its own file")
+            image.seek(places[0])
+        yield within_limit(image)
 
 
 def _upright_shape(image: Image.Image) -> tuple[int, int]:
-    return (image.width, image.height) if _orientation(image) >= 5 else (image.height, image.width)
-
-
-def _upright(image: Image.Image, mode: str) -> Image.Image:
-    """The decoded picture, upright, in the 8-bit `mode`."""
-    turn = _TO_UPRIGHT.get(_orientation(image))
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip at 255
-        values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= white:
-            raise UserError(f"its values lie outside 0 to {white}; save it with 8 or 16 bits")
-        image = Image.fromarray(np.rint(values.astype(np.float32) * (255 / white)).astype(np.uint8))
-    elif image.mode == "P":  # a palette may hold transparency, which Pillow converts only by way of RGBA
-        image = image.convert("RGBA")
-    if image.mode != mode:
-        image = image.convert(mode)
-    return image if turn is None else image.transpose(turn)
+    return (image.width, image.height) if orientation(image) >= 5 else (image.height, image.width)
 
 
 def _pixels(image: Image.Image) -> Tensor:
-    return torch.from_numpy(np.array(_upright(image, "RGB"))).permute(2, 0, 1)  # (H, W, 3) -> (3, H, W)
+    return torch.from_numpy(decode(image, "RGB")).permute(2, 0, 1)  # (H, W, 3) -> (3, H, W)

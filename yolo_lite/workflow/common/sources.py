@@ -3,30 +3,33 @@
 import glob
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from itertools import count, groupby
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor
 
 from .data.paths import IMAGE_FOLDERS, SPLIT_WORDS
-from .errors import UserError
+from .errors import MissingExtra, UserError
 from .files import refuse_inside, refuse_used
-from .images import is_image, list_files, read_image
+from .images import is_image, list_files, read_image, read_pages, stack_shape
 from .threads import map_ahead
 from .video import is_video, read_video
 
 log = logging.getLogger(__name__)
+AHEAD_PIXELS = 25_000_000  # a larger image is decoded only when its turn comes, so that several never wait in memory
 
 
 class Frame(NamedTuple):
-    """A still image, or one frame of a video."""
+    """A still image, one frame of a video, or one page of a file that has several."""
 
     file: str  # its path below the folder that holds all the sources, with "/": no two files share it
     image: Tensor  # uint8 RGB (3, H, W), upright
-    number: int | None = None  # in its video, from 0
-    time: float | None = None  # in seconds from its video's start
+    number: int | None = None  # in its video or among its pages, from 0
+    time: float | None = None  # in seconds from its video's start; a page has none
 
 
 class Sources:
@@ -62,33 +65,50 @@ class Sources:
                 refuse_inside(out, folder)
 
     def __iter__(self) -> Iterator[Frame]:
-        for are_videos, files in groupby(self.files, is_video):
-            if are_videos:
-                for file in files:
-                    yield from self.video(file)
+        return self.stream(self.files)
+
+    def after(self, file: str, number: int | None = None) -> Iterator[Frame]:
+        """The frames that follow frame `number` of `file`, or the whole file. Earlier files are not opened."""
+        if file not in self.files:
+            raise UserError(f"cannot go on after {file}, which is not among the sources")
+        if number is not None:
+            yield from self.numbered(file, number + 1)
+        yield from self.stream(self.files[self.files.index(file) + 1 :])
+
+    def stream(self, files: Iterable[str]) -> Iterator[Frame]:
+        for frames in map_ahead(self.frames, files):
+            yield from frames
+
+    def frames(self, file: str) -> Iterable[Frame]:
+        """A photo is decoded now. Whatever is larger is decoded as the result is iterated."""
+        if is_video(file):
+            return self.numbered(file)
+        with self.reporting():
+            pages, height, width = stack_shape(self.root / file)
+            if pages > 1:
+                return self.numbered(file)
+            return self.still(file) if height * width > AHEAD_PIXELS else list(self.still(file))
+        return []
+
+    def still(self, file: str) -> Iterator[Frame]:
+        with self.reporting():
+            yield Frame(file, read_image(self.root / file))
+
+    def numbered(self, file: str, first: int = 0) -> Iterator[Frame]:
+        with self.reporting():
+            if is_video(file):
+                frames = (Frame(file, *frame) for frame in read_video(self.root / file, first))
+                yield from filter(None, takewhile(bool, map_ahead(lambda _: next(frames, None), count(), workers=1)))
             else:
-                yield from filter(None, map_ahead(self.still, files))
+                yield from (Frame(file, *page) for page in read_pages(self.root / file, first))
 
-    def still(self, file: str) -> Frame | None:
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
         try:
-            return Frame(file, read_image(self.root / file))
-        except (ValueError, OSError) as error:
-            self.report(error)
-            return None
-
-    def video(self, file: str) -> Iterator[Frame]:
-        frames = (Frame(file, image, n, time) for n, (image, time) in enumerate(read_video(self.root / file)))
-        try:
-            for frame in map_ahead(lambda _: next(frames, None), count(), workers=1):
-                if frame is None:
-                    return
-                yield frame
-        except (ValueError, OSError, ModuleNotFoundError) as error:  # without PyAV, the photos still count
-            self.report(error)
-
-    def report(self, error: Exception) -> None:
-        log.error("%s", error)
-        self.failures.append(str(error))
+            yield
+        except (UserError, OSError, MissingExtra) as error:  # without PyAV, the photos still count
+            log.error("%s", error)
+            self.failures.append(str(error))
 
     def raise_failures(self) -> None:
         if self.failures:
@@ -100,7 +120,7 @@ def expand(pattern: str | Path) -> list[str]:
     name = os.path.expanduser(pattern)
     if os.path.lexists(name):
         return [name]
-    matches = sorted(glob.glob(name, recursive=True))
+    matches = sorted(glob.glob(name, recursive=True), key=natural_order)
     if not matches:
         raise FileNotFoundError(f"there is no file or folder {pattern}")
     return [match for match in matches if os.path.isdir(match) or is_image(match) or is_video(match)] or matches
@@ -111,5 +131,13 @@ def holds_photos(name: str) -> bool:
     return name.lower() in IMAGE_FOLDERS or name.lower() in SPLIT_WORDS
 
 
-def media_in(folder: Path) -> Iterator[Path]:
-    return (path for path in list_files(folder) if is_image(path) or is_video(path))
+def media_in(folder: Path) -> list[Path]:
+    return sorted((path for path in list_files(folder) if is_image(path) or is_video(path)), key=natural_order)
+
+
+def natural_order(path: str | Path) -> list[tuple[list[str | int], str]]:
+    """A key that compares digits as numbers, so that frame2 comes before frame10."""
+    return [
+        ([int(run) if place % 2 else run for place, run in enumerate(re.split("([0-9]+)", name))], name)
+        for name in Path(path).parts
+    ]
