@@ -1,7 +1,7 @@
 """BoltNet: a small classifier that tells a present fastener from a missing one.
 
-`model.py` and `gradcam.py` are the mathematics, and import only torch. `workflow/` builds on them, and is loaded only
-when one of its names is asked for.
+The modules beside this file are the mathematics, and import only torch. `workflow/` builds on them, and is loaded
+only when one of its names is asked for.
 """
 
 from importlib import import_module

@@ -1,6 +1,7 @@
 """BoltNet against the paper's figures, and its gate against loops."""
 
 import math
+import statistics
 
 import pytest
 import torch
@@ -54,6 +55,15 @@ def test_paper_is_the_network_that_the_paper_describes():
     x = F.max_pool2d(norm2(conv2(x / 2)).relu(), 2).flatten(1)
     assert x.shape == (1, 32_076)
     torch.testing.assert_close(model(images), linear[2](linear[1](linear[0](x).relu()).relu()))
+
+
+def test_batch_normalisation_in_training_is_eq_9_to_12():
+    norm, x = worn(BoltNet().features[1].double()).train(), 3 * torch.randn(4, 5, 2, 3, dtype=torch.float64) + 1
+    for inputs, outputs, gamma, beta in zip(x.unbind(1), norm(x).unbind(1), norm.weight.tolist(), norm.bias.tolist()):
+        values = inputs.flatten().tolist()
+        mean, variance = statistics.fmean(values), statistics.pvariance(values)
+        wanted = [gamma * (value - mean) / math.sqrt(variance + 1e-5) + beta for value in values]
+        assert outputs.flatten().tolist() == pytest.approx(wanted)
 
 
 def test_lite_is_small_and_takes_any_size():

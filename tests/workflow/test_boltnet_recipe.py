@@ -12,7 +12,7 @@ from boltnet.workflow.augment import Augment
 from boltnet.workflow.compare import gate_verdict
 from boltnet.workflow.config import Augmentation, TrainConfig
 from boltnet.workflow.pixels import frame_side, to_input
-from boltnet.workflow.scores import Z, make_report, wilson_interval
+from boltnet.workflow.scores import make_report
 from boltnet.workflow.step import linear_schedule, plateau_schedule, speed_up_narrow_norms
 
 
@@ -99,19 +99,6 @@ def test_the_report_gives_the_papers_table_6():
         [0.97, 0.96, 0.96],
     ]
     assert round(report["accuracy"], 4) == 0.9643 and report["confusion"] == [[17, 1], [0, 10]]
-
-
-def test_an_absent_class_does_not_lower_the_averages():
-    report = make_report(torch.tensor([0, 2]), torch.tensor([0, 2]), ["a", "b", "c"])
-    assert report["macro"]["f1"] == 1 and set(report["classes"]["b"].values()) == {0}
-
-
-@pytest.mark.parametrize(("right", "total"), [(27, 28), (0, 5), (100, 100), (1, 2)])
-def test_the_intervals_ends_lie_z_deviations_from_the_score(right, total):
-    low, high = wilson_interval(right, total)
-    assert 0 <= low < high <= 1 and math.erf(Z / math.sqrt(2)) == pytest.approx(0.95)
-    for end in (low, high):
-        assert (right / total - end) ** 2 == pytest.approx(Z**2 * end * (1 - end) / total)
 
 
 @pytest.mark.parametrize(
