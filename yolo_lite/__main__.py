@@ -9,7 +9,9 @@ COMMANDS = {
     "demo": Command(f"{HERE}.demo", "demo", "run the whole method on synthetic track scenes"),
     "check": Command(f"{HERE}.check", "check", "list a dataset's problems, counts and copied photos"),
     "train": Command(f"{HERE}.training.commands", "train", "train a detector"),
-    "distill": Command(f"{HERE}.training.distillation", "distill", "train a teacher, then distil a student from it"),
+    "distill": Command(
+        f"{HERE}.training.commands", "distill", "train a teacher, then distil a student from it", "DISTIL_RECIPES"
+    ),
     "eval": Command(f"{HERE}.inference.evaluate", "eval_command", "score a detector on a dataset"),
     "predict": Command(f"{HERE}.inference.predict", "predict", "detect objects in images or a video"),
     "export": Command(f"{HERE}.inference.export", "export", "write a detector as ONNX, in float32 or int8"),

@@ -44,7 +44,7 @@ def assign(boxes: Tensor, scores: Tensor, centres: Tensor, targets: Targets) -> 
     places = targets.images[:, None] * cell_count + cells
     rows = torch.arange(len(cells), device=cells.device)[:, None].expand_as(cells)
     assigned = is_highest(overlap, kept, places, batch * cell_count)
-    assigned = is_highest(rows, assigned, places, batch * cell_count)
+    assigned = is_highest(rows.float(), assigned, places, batch * cell_count)  # Apple's GPUs reduce no integers
 
     # Rescale alignment so that a box's best cell weighs as much as its best overlap.
     overlap, alignment = overlap * assigned, alignment * assigned

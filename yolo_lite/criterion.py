@@ -10,7 +10,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .assigner import Targets, assign
+from .assigner import Targets, assign, candidates
 from .losses import WiseIoULoss, balanced_eiou_plus_loss, ciou_loss, eiou_loss, eiou_plus_loss, mpdiou_loss, widen
 from .yolov8 import BINS, Predictions, decode_boxes
 
@@ -33,7 +33,8 @@ def box_loss_names() -> list[str]:
 class DetectionLoss(nn.Module):
     """`Predictions`, `Targets` and the images' (height, width) -> (3,): the box, class and DFL terms with their gains.
 
-    The training loss is their sum times the batch size. It is computed in at least float32.
+    The training loss is their sum times the batch size. It is computed in at least float32. No cell is taught to be
+    background within the `unknown` regions, such as a crowd, or a photo without labels.
     """
 
     def __init__(self, box_loss: str = "ciou") -> None:
@@ -43,7 +44,9 @@ class DetectionLoss(nn.Module):
         self.box_loss = box_loss
         self.wise_iou = WiseIoULoss() if box_loss == "wiou" else None
 
-    def forward(self, predictions: Predictions, targets: Targets, image_size: tuple[int, int]) -> Tensor:
+    def forward(
+        self, predictions: Predictions, targets: Targets, image_size: tuple[int, int], unknown: Targets | None = None
+    ) -> Tensor:
         with torch.no_grad():
             cells, assigned, weights = assign(predictions.boxes(), predictions.scores(), predictions.centres, targets)
         total_weight = mean_total(weights.sum(), across_ranks=self.training)  # W
@@ -54,7 +57,9 @@ class DetectionLoss(nn.Module):
         places = targets.images[:, None] * cell_count + cells  # (T, K), among the batch's B * A cells
         slots = places * class_count + targets.labels[:, None]
         wanted = class_logits.new_zeros(class_logits.numel()).scatter_add(0, slots.flatten(), weights.flatten())
-        classes = F.binary_cross_entropy_with_logits(class_logits.flatten(), wanted, reduction="sum")
+        wanted = wanted.view_as(class_logits)  # (B, A, C)
+        known = None if unknown is None else ~covered(unknown, predictions) | wanted.any(dim=-1, keepdim=True)
+        classes = F.binary_cross_entropy_with_logits(class_logits, wanted, known, reduction="sum")
 
         # Boxes: only the assigned cells have one to learn.
         box_logits = predictions.box_logits.flatten(0, 1).index_select(0, places.flatten())
@@ -75,6 +80,13 @@ class DetectionLoss(nn.Module):
         if self.box_loss == "mpdiou":
             return mpdiou_loss(pred, target, image_size)
         return BOX_LOSSES[self.box_loss](pred, target)
+
+
+def covered(regions: Targets, predictions: Predictions) -> Tensor:
+    """(B, A, 1): the cells that lie in any of their image's regions."""
+    inside = candidates(predictions.centres, regions.boxes) & regions.valid[:, None]  # (T, A)
+    counts = torch.zeros_like(predictions.class_logits[..., 0], dtype=torch.float32)
+    return counts.index_add(0, regions.images, inside.float())[..., None] > 0
 
 
 def distribution_focal_loss(logits: Tensor, distances: Tensor) -> Tensor:

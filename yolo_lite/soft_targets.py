@@ -4,6 +4,9 @@ Its Eq. 8 compares raw logits, nearly all of which are background and very negat
 probabilities, and boxes where the teacher sees an object, so the loss is spent where detections come from.
 """
 
+from collections.abc import Sequence
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -25,3 +28,15 @@ def soft_target_loss(student: Predictions, teacher: Predictions) -> Tensor:
 
     total = CLASS_GAIN * (cross_entropy - entropy) + DFL_GAIN * (confidence * sides).sum()
     return total / mean_total(confidence.sum())
+
+
+def on_levels(predictions: Predictions, own: Sequence[int], others: Sequence[int], size: Sequence[int]) -> Predictions:
+    """The cells on those of a detector's `own` strides that are among `others`, for images of (height, width)."""
+    if set(own) <= set(others):
+        return predictions
+    counts = [size[0] * size[1] // stride**2 for stride in own]
+
+    def shared(cells: Tensor, dim: int) -> Tensor:
+        return torch.cat([level for level, stride in zip(cells.split(counts, dim), own) if stride in others], dim)
+
+    return Predictions(*(shared(cells, dim) for cells, dim in zip(predictions, (1, 1, 0, 0))))

@@ -12,13 +12,13 @@ from torchvision.ops import nms
 
 from tests.workflow.dataset_files import texture
 from tests.workflow.detectors import card, exact_detector, lively_model, paint, rows
-from yolo_lite import Detector
+from yolo_lite import Detector, ModelCard
 from yolo_lite.workflow.common.arrays import as_image
+from yolo_lite.workflow.inference import bands
 from yolo_lite.workflow.inference.deployed import fastest
-from yolo_lite.workflow.inference.detector import select
-from yolo_lite.workflow.inference.fitting import Fitted, fit, stack
+from yolo_lite.workflow.inference.fitting import stack
 from yolo_lite.workflow.inference.suppression import suppress
-from yolo_lite.workflow.inference.tiles import detect_tiled, merge
+from yolo_lite.workflow.inference.tiles import detect_tiled
 
 
 @given(st.integers(0, 300), st.sampled_from([(20, 20), (400, 5), (5, 400)]), st.integers(0, 2**32 - 1))
@@ -32,25 +32,59 @@ def test_suppression_equals_torchvisions(count, spread, seed):
     assert np.flatnonzero(suppress(boxes, labels)).tolist() == sorted(expected)
 
 
+def said(boxes, scores, shape=(64, 64), size=64, conf=0.25, **settings):
+    """The detections in an image of `shape`, if the network gives these cells."""
+    classes = list("abc"[: len(scores[0])])
+    detector = Detector(
+        torch.nn.Identity(), ModelCard("detector", "any", classes, size), "cpu", view="same", **settings
+    )
+    detector.network = lambda _: [torch.tensor(np.array(x), dtype=torch.float32)[None] for x in (boxes, scores)]
+    return detector([torch.zeros(3, *shape, dtype=torch.uint8)], conf)[0]
+
+
+def test_an_object_has_one_class_unless_a_low_threshold_asks_for_the_second_opinion():
+    boxes, scores = [[0, 0, 30, 30], [1, 0, 31, 30], [40, 40, 60, 60]], [[0.8, 0], [0, 0.6], [0, 0.3]]
+    assert said(boxes, scores)["scores"].tolist() == pytest.approx([0.8, 0.6, 0.3])
+    assert said(boxes, scores, iou_across=0.5)["scores"].tolist() == pytest.approx([0.8, 0.3])
+    low = said(boxes, scores, conf={"b": 0.1, "a": 0.9}, iou_across=0.5)
+    assert low["scores"].tolist() == pytest.approx([0.3, 0.6 * 0.2])
+
+
+def test_the_cards_overlap_decides_whether_two_boxes_are_one_object():
+    boxes, scores = [[0, 0, 30, 30], [10, 0, 40, 30]], [[0.8], [0.6]]  # IoU 0.5
+    assert [len(said(boxes, scores, iou=iou)["boxes"]) for iou in (None, 0.4)] == [2, 1]
+
+
+def test_outputs_that_are_not_finite_are_refused():
+    with pytest.raises(ValueError, match="not finite"):
+        said([[0, 0, 9, 9]], [[np.nan]])
+
+
+def test_a_stream_answers_before_it_asks_for_the_next_frame():
+    asked = []
+    frames = (asked.append(n) or paint(64, 64, [(0, n, 0, n + 9, 9)]) for n in range(3))
+    for n, found in enumerate(exact_detector().stream(frames)):
+        assert asked[-1] == n and rows(found) == [(0, n, 0, n + 9, 9)]
+
+
 def test_a_thousand_objects_are_all_kept_once():
     grid = np.array([(x, y, x + 8, y + 8) for x in range(0, 400, 10) for y in range(0, 250, 10)], dtype=np.float32)
     boxes = np.concatenate([grid + 0.03 * cell for cell in range(10)])
     scores = np.linspace(0.9, 0.3, len(boxes), dtype=np.float32)[:, None]
-    found = select(boxes, scores, Fitted(torch.empty(3, 256, 416), (256, 416)), conf=0.25)
+    found = said(boxes, scores, (256, 416), 416)
     assert found["boxes"].tolist() == grid.tolist()
 
 
 def test_boxes_are_clipped_to_the_image_and_none_comes_from_the_padding():
-    boxes = np.array([[-5, -5, 70, 30], [10, 22, 30, 31]], dtype=np.float32)
-    found = select(boxes, np.full((2, 1), 0.5, dtype=np.float32), Fitted(torch.empty(3, 20, 64), (40, 128)), conf=0.5)
-    assert rows(found) == [(0, 0, 0, 128, 40)]
+    found = said([[-5, -5, 70, 30], [10, 34, 30, 41]], [[0.5], [0.5]], (64, 128), 64, conf=0.5)
+    assert rows(found) == [(0, 0, 0, 128, 60)]
 
 
 def test_boxes_come_in_each_originals_pixels_and_in_order():
     objects = [(0, 16, 8, 32, 24)]
-    shapes = [(256, 40), (40, 256), (128, 128), (32, 32), (256, 100), (256, 40)]
+    shapes = [(256, 104), (104, 256), (128, 128), (32, 32), (256, 160), (256, 104)]
     detector = exact_detector()
-    detector.batch = 4
+    detector.views.view, detector.batch_pixels = "same", 3 * 64 * 64
     found = detector([paint(*shape, objects * (index != 2)) for index, shape in enumerate(shapes)])
     assert [rows(one) for one in found] == [objects, objects, [], objects, objects, objects]
     assert found[2]["boxes"].shape == (0, 4) and found[2]["labels"].dtype == torch.int64
@@ -74,7 +108,7 @@ def test_every_route_gives_the_same_pixels(tmp_path, mode):
     floats = tensor.float() / np.iinfo(array.dtype).max
     backwards = array[::-1].copy()[::-1]
     for source in (str(path), picture, array, np.asarray(picture), backwards, tensor, floats):
-        assert torch.equal(fit(source, 64).image, fit(path, 64).image)
+        assert torch.equal(as_image(source), as_image(path))
 
 
 def test_a_large_turned_jpeg_is_the_same_by_path_by_pil_and_as_upright_pixels(tmp_path):
@@ -83,8 +117,8 @@ def test_a_large_turned_jpeg_is_the_same_by_path_by_pil_and_as_upright_pixels(tm
     texture(1, (640, 400)).save(path := tmp_path / "a.jpg", exif=exif)
     with Image.open(path) as opened:
         for source in (opened, np.rot90(np.asarray(opened), -1)):
-            assert fit(source, 64).shape == (640, 400)
-            assert torch.equal(fit(source, 64).image, fit(path, 64).image)
+            assert as_image(source).shape == (3, 640, 400)
+            assert torch.equal(as_image(source), as_image(path))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +137,7 @@ def test_what_could_be_misread_is_refused(images, message):
         exact_detector()(images)
 
 
-@pytest.mark.parametrize("name", ["yolov8n-s", "yolov8n-t"])
+@pytest.mark.parametrize("name", ["yolov8n-s", "yolov8n-t", "lite"])
 @pytest.mark.parametrize(("dtype", "pixels", "score"), [(torch.float32, 0.01, 1e-4), (torch.bfloat16, 8, 0.05)])
 @torch.no_grad()
 def test_the_fast_network_computes_what_the_model_does(name, dtype, pixels, score):
@@ -113,6 +147,17 @@ def test_the_fast_network_computes_what_the_model_does(name, dtype, pixels, scor
         expected, (boxes, scores) = lively_model(name)(batch.permute(0, 3, 1, 2) / 255), network(batch)
         torch.testing.assert_close(boxes, expected.boxes(), atol=pixels, rtol=0)  # compares the dtypes too
         torch.testing.assert_close(scores, expected.scores(), atol=score, rtol=0)
+
+
+@pytest.mark.parametrize("fault", ["disabled", "missing"])
+@torch.no_grad()
+def test_prediction_runs_on_plain_layers_without_the_private_operators(monkeypatch, fault):
+    if fault == "disabled":
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    batch = stack([as_image(texture(9, (64, 32)))])
+    boxes, _ = fastest(lively_model(), torch.device("cpu"), torch.float32)(batch)
+    torch.testing.assert_close(boxes, lively_model()(batch.permute(0, 3, 1, 2) / 255).boxes(), atol=0.01, rtol=0)
 
 
 def test_a_result_does_not_depend_on_the_rest_of_the_batch():
@@ -147,13 +192,17 @@ def test_a_tile_is_as_large_as_a_training_photo():
     shapes, find = [], detector.network
     detector.network = lambda batch: shapes.append(batch.shape) or find(batch)
     assert rows(detect_tiled(detector, as_image(paint(512, 256, objects)))) == objects
-    assert shapes == [(3, 64, 64, 3)]
+    assert shapes == [(1, 64, 128, 3)]
 
 
-def test_a_sliver_that_one_tile_takes_for_another_class_is_left_to_the_tile_that_sees_it_whole():
-    found = [
-        {"boxes": torch.tensor([box]), "scores": torch.tensor([score]), "labels": torch.tensor([label])}
-        for box, score, label in [([90.0, 10, 100, 40], 0.9, 1), ([40.0, 10, 70, 40], 0.5, 0)]
-    ]
-    tiles = np.array([[0, 0, 100, 100], [50, 0, 150, 100]], dtype=np.float32)
-    assert rows(merge(found, tiles)) == [(0, 90, 10, 120, 40)]
+@pytest.mark.parametrize("survey", ["a row with gaps of 1 px", "a column", "larger than half a tile", "a sheet"])
+def test_bands_give_one_box_for_each_object_across_seams(survey, monkeypatch):
+    sheet = 600, 500, [(0, x, y, x + 41, y + 37) for x in range(0, 560, 43) for y in range(5, 460, 39)]
+    width, height, objects = SURVEYS.get(survey, sheet)
+    monkeypatch.setattr(bands, "BAND_PIXELS", 0)
+    detector, shapes = exact_detector(), []
+    detector.network = lambda batch, find=detector.network: shapes.append(batch.shape) or find(batch)
+    if survey != "a sheet":  # a narrow band may be long, so make these as a file of one shape would
+        detector.fixed_shape = 64 if height <= 64 else 256, 64 if width <= 64 else 256
+    assert rows(detect_tiled(detector, as_image(paint(width, height, objects)))) == sorted(objects)
+    assert len(shapes) > 2 and max(max(shape) for shape in shapes) <= 256

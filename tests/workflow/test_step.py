@@ -10,21 +10,13 @@ import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
-from tests.workflow.tiny import config, tiny
+from tests.workflow.tiny import tiny, trainer
 from yolo_lite import load_dataset
 from yolo_lite.criterion import box_loss_names
 from yolo_lite.workflow.common.weights import ModelCard, load_weights, save_weights
-from yolo_lite.workflow.training.batches import DecodedImages
 from yolo_lite.workflow.training.config import RECIPES
-from yolo_lite.workflow.training.ranks import Ranks
-from yolo_lite.workflow.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("quick")
-
-
-def trainer(root, **changes):
-    data = load_dataset(root)
-    return Trainer(DecodedImages(data, 64, root.parent), data.classes, config(**changes), Ranks.join("cpu"))
 
 
 @pytest.fixture
@@ -38,7 +30,8 @@ def test_the_loss_and_its_gradients_need_no_value_from_the_device(squares, teach
     made = trainer(squares, box_loss=box_loss, teacher=teacher, method="cwd+soft", noise=0.1)
     objective = made.objective.to("meta")  # tensors there have shapes but no values, so a read would raise
     objective.half_precision = False
-    batch = tree_map(lambda x: x.to("meta"), next(made.batches(0)))
+    batch = next(made.batches(0))
+    batch = tree_map(lambda x: x.to("meta"), batch._replace(unknown=batch.targets))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # which knows no such device
         objective(batch).sum().backward()

@@ -12,12 +12,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.workflow.tiny import config, write_squares
+from tests.workflow.tiny import config, trainer, write_squares
 from yolo_lite import Detector, build_model, load_dataset, train
 from yolo_lite.__main__ import main
 from yolo_lite.workflow.common.weights import ModelCard, load_weights, save_weights
 from yolo_lite.workflow.inference.evaluate import evaluate
-from yolo_lite.workflow.training.start import load_teacher, take_weights
+from yolo_lite.workflow.training.start import take_weights
+from yolo_lite.workflow.training.teacher import load_teacher
 
 SMALL = ["--size", "64", "--batch", "4", "--epochs", "1", "--device", "cpu"]
 
@@ -107,8 +108,9 @@ def test_a_split_made_by_seed_is_the_one_that_eval_and_a_student_use(quick, tmp_
     assert (scored(data), scored(other)) == (2, 5)
     (data / json.loads((tmp_path / "run/split.json").read_text())["val"][0]).unlink()
     assert scored(data) == 1  # a new split would fill the gap with a training image
-    with pytest.raises(ValueError, match="add --seed 0"):
-        train(data, tmp_path / "student", config(teacher=weights, seed=1))
+    train(data, tmp_path / "student", config(teacher=weights, seed=1))
+    first, second = (json.loads((tmp_path / run / "split.json").read_text()) for run in ("run", "student"))
+    assert second["val"] and set(second["val"]).isdisjoint(first["train"])
 
 
 def test_copies_of_validation_photos_train_only_if_asked_for(quick, squares, tmp_path):
@@ -124,10 +126,12 @@ def test_a_run_inside_its_dataset_is_refused(squares):
     assert not (squares / "run").exists()
 
 
-def test_a_student_that_cannot_be_taught_is_refused_before_the_teacher_trains(squares, tmp_path, capsys):
-    with pytest.raises(SystemExit):
-        main(["distill", str(squares), "--out", str(tmp_path / "run"), "--model", "yolov3-tiny", *SMALL])
-    assert "yolov8n family" in capsys.readouterr().err and not (tmp_path / "run").exists()
+@pytest.mark.parametrize(("student", "teacher"), [("yolov3-tiny", "lite"), ("lite", "yolov3-tiny")])
+def test_detectors_with_other_levels_teach_each_other(squares, tmp_path, student, teacher):
+    saved(tmp_path / "w.safetensors", teacher, ["red", "blue"])
+    made = trainer(squares, model=student, teacher=tmp_path / "w.safetensors", method="cwd+soft", optimiser="adamw")
+    *_, cwd, _, soft = made.objective(next(made.batches(0))).tolist()
+    assert len(made.objective.network.adapters) == 2 and 0 < cwd < math.inf and 0 < soft < math.inf
 
 
 @pytest.mark.parametrize("box_loss", ["ciou", "eiou+", "eiou+raw", "wiou"])

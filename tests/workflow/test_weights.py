@@ -11,14 +11,11 @@ import torch
 from torch.testing import assert_close
 
 from boltnet import Classifier
-from tests.workflow.tiny import config, tiny
-from yolo_lite import Detector, load_dataset
+from tests.workflow.tiny import tiny, trainer
+from yolo_lite import Detector
 from yolo_lite.workflow.common import weights
 from yolo_lite.workflow.common.weights import FORMAT_VERSION, ModelCard, load_checkpoint, save_checkpoint, save_weights
 from yolo_lite.workflow.inference.detector import load_model
-from yolo_lite.workflow.training.batches import DecodedImages
-from yolo_lite.workflow.training.ranks import Ranks
-from yolo_lite.workflow.training.trainer import Trainer
 
 STORED = Path(__file__).parents[1] / "stored"
 each_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -40,13 +37,7 @@ def answers(file, kind):
 
 
 def student_trainer(root):
-    data = load_dataset(root)
-    return Trainer(
-        DecodedImages(data, 64, root.parent),
-        data.classes,
-        config(model="yolov8n-s", box_loss="wiou"),
-        Ranks.join("cpu"),
-    )
+    return trainer(root, model="yolov8n-s", box_loss="wiou")
 
 
 @each_version

@@ -5,10 +5,14 @@ import pytest
 from PIL import Image
 from torch import nn
 
-from yolo_lite import TrainConfig
+from yolo_lite import TrainConfig, load_dataset
 from yolo_lite.blocks import Conv
 from yolo_lite.models import MODELS
 from yolo_lite.workflow.training import run
+from yolo_lite.workflow.training.photos import Photos
+from yolo_lite.workflow.training.ranks import Ranks
+from yolo_lite.workflow.training.settings import complete
+from yolo_lite.workflow.training.trainer import Trainer
 from yolo_lite.yolov8 import YOLO, Head
 
 COLOURS = {"red": (220, 40, 40), "blue": (40, 40, 220)}
@@ -40,6 +44,12 @@ def quick(monkeypatch):
 
 def config(**changes):
     return TrainConfig(**{"size": 64, "batch": 4, "epochs": 2, "device": "cpu", "validations": 2, **changes})
+
+
+def trainer(root, **changes):
+    data = load_dataset(root)
+    completed, card = complete(config(**changes), data, {})
+    return Trainer(Photos(data.samples, card, root.parent), card, completed, Ranks.join("cpu"))
 
 
 def write_squares(root, train=8, val=4, shape=(64, 64), names=("red", "blue")):

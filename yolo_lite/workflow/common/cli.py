@@ -24,12 +24,13 @@ from .errors import MissingExtra, UserError
 class Command(NamedTuple):
     """A function, named as text so that only the command that runs pays for its imports.
 
-    If it has the parameters `recipe` and `config`, its module's `RECIPES[recipe]` gives the defaults of `config`.
+    If it has the parameters `recipe` and `config`, its module's `recipes[recipe]` gives the defaults of `config`.
     """
 
     module: str
     function: str
     summary: str
+    recipes: str = "RECIPES"
 
 
 def run_command(program: str, commands: Mapping[str, Command], argv: Sequence[str] | None = None) -> None:
@@ -84,8 +85,9 @@ def call(program: str, command: Command, argv: list[str]) -> None:
     description = inspect.cleandoc(function.__doc__).partition("Args:")[0].strip()  # the flags show the rest
     description += "\n\n--import MODULE_OR_FILE first runs your own Python, to register a graph or a loss."
     if {"recipe", "config"} <= function.__annotations__.keys():
-        parser.add_argument("--recipe", choices=list(module.RECIPES), default="default")
-        function = partial(function, config=module.RECIPES[parser.parse_known_args(argv)[0].recipe])
+        recipes = getattr(module, command.recipes)
+        parser.add_argument("--recipe", choices=list(recipes), default="default")
+        function = partial(function, config=recipes[parser.parse_known_args(argv)[0].recipe])
     markers = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
     try:
         tyro.cli(function, prog=program, description=description, args=argv, config=markers)

@@ -7,10 +7,10 @@ import torch
 
 from distill.tap import Tap
 from yolo_lite.workflow.common.plots import figure
+from yolo_lite.workflow.common.weights import load_weights
 from yolo_lite.workflow.inference.detector import Detector, load_model
 from yolo_lite.workflow.inference.fitting import fit, stack
 from yolo_lite.workflow.training.pictures import draw_detections
-from yolo_lite.workflow.training.start import FEATURE_TAPS
 
 from .jobs import Job, Runs
 from .tables import CWD_PLUS, STUDENT, TEACHER, Row
@@ -19,18 +19,19 @@ SHOWN = 4  # held-out images
 
 
 def plot_convergence(path: Path, runs: Runs, rows: list[Row]) -> None:
-    """Figure 12. Different losses have different scales, so validation is shown as mAP."""
-    with figure(path, 10, 3.8) as drawn:
-        panels = drawn.subplots(1, 2)
+    """Figure 12. Different losses have different scales, so only mAP compares them."""
+    with figure(path, 14, 3.8) as drawn:
+        panels = drawn.subplots(1, 3)
         for row in rows:
             with (runs.folder(Job(row.experiment, runs.seeds[0])) / "metrics.csv").open() as file:
                 history = list(csv.DictReader(file))
-            for axes, column in zip(panels, ("box", "map50_95")):
-                points = [(int(epoch["epoch"]), float(epoch[column])) for epoch in history if epoch[column]]
+            for axes, column in zip(panels, ("box", "val_box", "map50_95")):
+                points = [(int(epoch["epoch"]), float(epoch[column])) for epoch in history if epoch.get(column)]
                 axes.plot(*zip(*points), ".-", label=row.label)
         panels[0].set(title="training box loss", xlabel="epoch")
-        panels[1].set(title="validation mAP@50-95", xlabel="epoch")
-        panels[1].legend()
+        panels[1].set(title="validation box loss", xlabel="epoch")
+        panels[2].set(title="validation mAP@50-95", xlabel="epoch")
+        panels[2].legend()
 
 
 def plot_detections(path: Path, runs: Runs, rows: list[Row]) -> None:
@@ -50,12 +51,13 @@ def plot_activations(path: Path, runs: Runs) -> None:
     image = some_images(runs)[0]
     models = {"teacher": TEACHER, "student alone": STUDENT, "student with CWD+": CWD_PLUS}
     with figure(path, 9, 7) as drawn:
-        for panels, (name, experiment) in zip(drawn.subplots(len(models), 1 + len(FEATURE_TAPS)), models.items()):
+        for panels, (name, experiment) in zip(drawn.subplots(len(models), 4), models.items()):
             model, _ = load_model(runs.weights(Job(experiment, runs.seeds[0])))
+            taps = list(model.feature_taps().values())
             with torch.no_grad():
-                _, maps = Tap(model, FEATURE_TAPS)(stack([image]).permute(0, 3, 1, 2) / 255)
+                _, maps = Tap(model, taps)(stack([image]).permute(0, 3, 1, 2) / 255)
             pictures = [image.permute(1, 2, 0), *(x[0].abs().mean(dim=0) for x in maps)]
-            for axes, picture, title in zip(panels, pictures, [name, *FEATURE_TAPS]):
+            for axes, picture, title in zip(panels, pictures, [name, *taps]):
                 axes.imshow(picture.numpy(), cmap="magma")
                 axes.set_title(title)
                 axes.set_axis_off()
@@ -63,4 +65,5 @@ def plot_activations(path: Path, runs: Runs) -> None:
 
 def some_images(runs: Runs) -> list[torch.Tensor]:
     samples = runs.held_out(runs.seeds[0]).samples
-    return [fit(sample.path, runs.config.size).image for sample in samples[:: -(-len(samples) // SHOWN)]]
+    _, card = load_weights(next(runs.out.glob("runs/*/best.safetensors")), "detector")  # all have one scale
+    return [fit(sample.path, card).image for sample in samples[:: -(-len(samples) // SHOWN)]]

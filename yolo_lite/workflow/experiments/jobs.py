@@ -19,6 +19,7 @@ from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import evaluate, summary
 from yolo_lite.workflow.training.config import TrainConfig
 from yolo_lite.workflow.training.run import train_on
+from yolo_lite.workflow.training.scale import choose_scale
 
 from .tables import Experiment
 
@@ -35,8 +36,11 @@ class Runs:
 
     def __init__(self, data: Path, out: Path, config: TrainConfig, seeds: int) -> None:
         self.out, self.config, self.seeds = out, config, range(config.seed, config.seed + seeds)
-        self.splits = cache(partial(training_splits, data, keep_copies=config.keep_copies))
+        self.splits = cache(
+            partial(training_splits, data, keep_copies=config.keep_copies, weights=[config.init] if config.init else [])
+        )
         self.epochs = config.epochs_for(len(self.splits(config.seed).train))
+        self.scale = choose_scale(self.splits(config.seed).train, config.size)
         self.test: Dataset | None = None
         if self.splits(config.seed).has_test:
             try:
@@ -66,7 +70,9 @@ class Runs:
         experiment, seed = job
         teacher = self.weights(Job(experiment.teacher, seed)) if experiment.teacher else None
         epochs = experiment.length * self.epochs
-        return replace(self.config, **experiment.changes, seed=seed, epochs=epochs, teacher=teacher)
+        return replace(
+            self.config, **{"model": "yolov8n", **experiment.changes}, seed=seed, epochs=epochs, teacher=teacher
+        )
 
     def complete(self, experiments: Iterable[Experiment]) -> None:
         """Train and score whatever is missing. Several processes may do this at once, and then share out the runs."""

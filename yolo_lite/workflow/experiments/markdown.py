@@ -5,10 +5,10 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from yolo_lite.models import build_model
 from yolo_lite.workflow.common.files import write_csv, write_whole
 from yolo_lite.workflow.common.verdicts import RULE, judge, pooled_spread
-from yolo_lite.workflow.inference.detector import Detector
+from yolo_lite.workflow.common.weights import load_weights
+from yolo_lite.workflow.inference.detector import Detector, load_model
 
 from .costs import frame_rates, gflops, parameter_count
 from .jobs import Runs
@@ -22,13 +22,13 @@ Measured = Mapping[str, Mapping[str, list[float]]]  # experiment's name -> metri
 
 def measure(runs: Runs, experiments: Sequence[Experiment]) -> Measured:
     """Scores in percent for each seed, and each graph's costs."""
-    graph = {e.name: runs.config_of(runs.jobs(e)[0]).model for e in experiments}
+    graph = {e.name: load_weights(runs.weights(runs.jobs(e)[0]), "detector")[1].model for e in experiments}
     weights = {graph[e.name]: runs.weights(runs.jobs(e)[0]) for e in experiments}
     detectors = {name: Detector.load(path, runs.config.device) for name, path in weights.items()}
     rates = frame_rates(detectors, runs.held_out(runs.seeds[0])[0][0])
     costs: dict[str, dict[str, list[float]]] = {}
-    for name, detector in detectors.items():
-        model = build_model(name, len(detector.classes))
+    for name in detectors:
+        model, _ = load_model(weights[name])
         costs[name] = {"parameters": [parameter_count(model)], "gflops": [gflops(model)], "fps": rates[name]}
     return {
         e.name: {key: [100 * runs.scores(job)[key] for job in runs.jobs(e)] for key in SCORES} | costs[graph[e.name]]

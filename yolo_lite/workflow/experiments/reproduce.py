@@ -69,7 +69,7 @@ def method(runs: Runs) -> str:
     cpu = f"{torch.get_num_threads()} threads of a CPU with {torch.backends.cpu.get_cpu_capability()}"
     split = "validation split, which also chose the epoch" if runs.test is None else "test split"
     return (
-        f"{runs.epochs} epochs at {runs.config.size} px, scored on the {split}: mean ± standard deviation over seeds, "
+        f"{runs.epochs} epochs at {runs.scale.size} px, scored on the {split}: mean ± standard deviation over seeds, "
         "with the paper's figure for its own photos in brackets. P and R are at confidence 0.25, GFLOPs at 640 px, "
         f"and FPS for single images on {torch.cuda.get_device_name(device) if device.type == 'cuda' else cpu}."
     )

@@ -1,8 +1,8 @@
 """`Detector`: images in, boxes out."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -10,24 +10,25 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from yolo_lite.models import MODELS
-from yolo_lite.workflow.common.arrays import ImageLike
+from yolo_lite.workflow.common.arrays import ImageLike, as_image
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.hardware import choose_device
 from yolo_lite.workflow.common.onnx.runtimes import OnnxModel, OpenVinoModel, is_onnx
-from yolo_lite.workflow.common.weights import ModelCard, load_into
+from yolo_lite.workflow.common.threads import map_ahead
+from yolo_lite.workflow.common.weights import ModelCard, load_into, require_finite_outputs
+from yolo_lite.workflow.graphs import graphs
 from yolo_lite.yolov8 import YOLO
 
+from .bands import Piece, pieces
 from .deployed import fastest
-from .fitting import Fitted, fit_each, input_shape, stack
-from .suppression import suppress
+from .fitting import Fitted, Shape, input_shape, stack
+from .selection import CONF, Conf, Detections, Found, candidates, parse_conf, select, thresholds
+from .views import View, Views
 
-CONF = 0.25
-MAX_CANDIDATES = 30_000  # (cell, class) pairs of an image that enter suppression; an object fires about ten cells
-MAX_DETECTIONS = 3_000
+__all__ = ["CONF", "Conf", "Detections", "Detector", "load_model", "parse_conf", "thresholds"]
+
 CPU_PIXELS, GPU_PIXELS = 4 * 416**2, 64 * 416**2  # in a batch; more would fall out of a CPU's cache
-
-Detections = dict[str, Tensor]
+HELD_PIXELS = 10_000_000  # of originals in a batch, since a caller may keep each until it has its boxes
 
 
 class Detector:
@@ -37,7 +38,8 @@ class Detector:
 
     `found` is {"boxes": (n, 4) corners in the upright original's pixels, "scores": (n,), "labels": (n,) indices into
     `classes`}: CPU tensors, surest first. `dtype` is the precision of the convolutions, by default the device's
-    fastest. `model` is copied, so training it further changes nothing here.
+    fastest. `model` is copied, so training it further changes nothing here. `iou` and `iou_across` override the
+    card's suppression, and `view` says how photos of an unfamiliar size are scaled: see `Views`.
     """
 
     def __init__(
@@ -46,8 +48,18 @@ class Detector:
         card: ModelCard,
         device: str | torch.device | None = None,
         dtype: torch.dtype | None = None,
+        *,
+        iou: float | None = None,
+        iou_across: float | None = None,
+        view: View = "auto",
     ) -> None:
+        for name, value in {"iou": iou, "iou_across": iou_across}.items():
+            if value is not None:
+                if not 0 <= value <= 1:
+                    raise UserError(f"{name} is an overlap from 0 to 1, not {value:g}")
+                card = replace(card, **{name: value})  # type: ignore[arg-type]
         self.card, self.classes, self.size = card, card.classes, card.size
+        self.views = Views(card, view, lambda fitted: next(self.detect_fitted([fitted], 0.05))["scores"].numpy())
         self.network: Callable[[Tensor], Sequence[Tensor]]
         if isinstance(model, OnnxModel | OpenVinoModel):
             self.device, self.network = torch.device("cpu"), model
@@ -56,67 +68,83 @@ class Detector:
         else:
             self.device = choose_device(None if device is None else str(device))
             self.network = fastest(model, self.device, dtype)
-        self.batch = max(1, (CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS) // self.size**2)
+        self.fixed_shape: Shape | None = getattr(self.network, "shape", None)
+        self.batch_pixels = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
 
     @classmethod
     def load(
-        cls, weights: str | Path, device: str | torch.device | None = None, dtype: torch.dtype | None = None
+        cls,
+        weights: str | Path,
+        device: str | torch.device | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        iou: float | None = None,
+        iou_across: float | None = None,
+        view: View = "auto",
     ) -> "Detector":
         """From a .safetensors file, or an exported .onnx. That runs in ONNX Runtime, unless `device` is "openvino"."""
-        exported: OnnxModel | OpenVinoModel
+        model: YOLO | OnnxModel | OpenVinoModel
         if device == "openvino":
-            exported = OpenVinoModel(weights, "detector")
-            return cls(exported, exported.card, dtype=dtype)
-        if is_onnx(weights):
-            exported = OnnxModel(weights, "detector")
-            return cls(exported, exported.card, device, dtype)
-        return cls(*load_model(weights), device, dtype)
+            model, device = OpenVinoModel(weights, "detector"), None
+            card = model.card
+        elif is_onnx(weights):
+            model = OnnxModel(weights, "detector")
+            card = model.card
+        else:
+            model, card = load_model(weights)
+        return cls(model, card, device, dtype, iou=iou, iou_across=iou_across, view=view)
 
-    def __call__(self, images: Iterable[ImageLike], conf: float = CONF) -> list[Detections]:
+    def __call__(self, images: Iterable[ImageLike], conf: Conf = CONF) -> list[Detections]:
         """Each image's detections with a score of at least `conf`. See `as_image` for what an image can be."""
-        if isinstance(images, str | Path | Image.Image) or getattr(images, "ndim", 4) != 4:
-            raise UserError("a Detector takes a list of images; for one image, call detector([image])[0]")
-        return list(self.detect(fit_each(images, self.size), conf))
+        return list(self.detect(images, conf))
 
-    def detect(self, fitted: Iterable[Fitted], conf: float = CONF) -> Iterator[Detections]:
-        """The same for images that are fitted already, as a stream that holds one batch at a time."""
-        check_conf(conf)
-        stream = iter(fitted)
-        while chunk := list(islice(stream, self.batch)):
-            alike = defaultdict(list)  # only images of one padded shape run together
-            for index, item in enumerate(chunk):
-                alike[input_shape(item.image)].append(index)
-            found = {}
-            for indices in alike.values():
-                with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
-                    outputs = self.network(stack([chunk[index].image for index in indices]).to(self.device))
-                for index, boxes, scores in zip(indices, *(output.cpu().numpy() for output in outputs)):
-                    found[index] = select(boxes, scores, chunk[index], conf)
-            yield from (found[index] for index in range(len(chunk)))
+    def detect(self, images: Iterable[ImageLike], conf: Conf = CONF) -> Iterator[Detections]:
+        """The same as an iterator, which holds one batch at a time. Files are decoded ahead, on other threads."""
+        groups = groupby(several(images), lambda source: isinstance(source, str | Path))
+        decoded = (image for are_files, group in groups for image in (map_ahead if are_files else map)(as_image, group))
+        return self.detect_fitted(map(self.views.fit, decoded), conf)
+
+    def stream(self, frames: Iterable[ImageLike], conf: Conf = CONF) -> Iterator[Detections]:
+        """For a live camera: each frame's detections come before the next frame is asked for."""
+        return (next(self.detect_fitted([self.views.fit(as_image(frame))], conf)) for frame in several(frames))
+
+    def detect_fitted(self, images: Iterable[Fitted], conf: Conf = CONF) -> Iterator[Detections]:
+        limits = thresholds(conf, self.classes)
+        batch, pixels, held = [], 0, 0
+        for fitted in images:
+            batch.append(fitted)
+            pixels, held = pixels + fitted.image.numel() // 3, held + fitted.shape[0] * fitted.shape[1]
+            if pixels >= self.batch_pixels or held >= HELD_PIXELS:
+                yield from self.search(batch, limits)
+                batch, pixels, held = [], 0, 0
+        yield from self.search(batch, limits)
+
+    def search(self, batch: list[Fitted], limits: np.ndarray) -> list[Detections]:
+        alike: dict[tuple, list[tuple[int, Piece]]] = {}  # whole images of one padded shape run together; bands alone
+        for index, fitted in enumerate(batch):
+            for piece in pieces(fitted, self.card, self.fixed_shape):
+                shape = self.fixed_shape or input_shape(piece.image)
+                alike.setdefault((shape, piece.core and len(alike)), []).append((index, piece))
+
+        found: list[list[Found]] = [[] for _ in batch]
+        for (shape, _), group in alike.items():
+            outputs = self.network(stack([piece.image for _, piece in group], shape).to(self.device))
+            for (index, piece), boxes, scores in zip(group, *(output.cpu().numpy() for output in outputs)):
+                require_finite_outputs(np.isfinite(boxes).all() and np.isfinite(scores).all(), self.card)
+                found[index].append(candidates(boxes, scores, piece, limits.min()))
+        return [select(parts, limits, self.card) for parts in found]
+
+
+def several(images: Iterable[ImageLike]) -> Iterable[ImageLike]:
+    if isinstance(images, str | Path | Image.Image) or getattr(images, "ndim", 4) != 4:
+        raise UserError("a Detector takes a list of images; for one image, call detector([image])[0]")
+    return images
 
 
 def load_model(weights: str | Path) -> tuple[YOLO, ModelCard]:
     """The unfolded model in a .safetensors file, on the CPU and in eval mode."""
-    if (found := load_into(MODELS, weights, "detector"))[1].arguments:
-        found[0].arguments = found[1].arguments
-    return found
+    return load_into(graphs(), weights, "detector")
 
 
-def check_conf(conf: float) -> None:
-    if not 0 <= conf <= 1:
-        raise UserError(f"the confidence threshold is a score from 0 to 1, not {conf:g}")
-
-
-def select(boxes: np.ndarray, scores: np.ndarray, fitted: Fitted, conf: float) -> Detections:
-    """Every cell's corners (A, 4) and scores (A, C) -> detections in the original's pixels."""
-    candidates = np.flatnonzero(scores >= conf)
-    candidates = candidates[np.argsort(-scores.ravel()[candidates], kind="stable")[:MAX_CANDIDATES]]
-    cells, labels = np.divmod(candidates, scores.shape[1])
-
-    (height, width), (_, h, w) = fitted.shape, fitted.image.shape
-    scale, limit = np.array([[width / w, height / h] * 2, [width, height] * 2], dtype=np.float32)
-    boxes = (boxes[cells] * scale).clip(0, limit)
-    inside = np.flatnonzero((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1]))  # not wholly in the padding
-    kept = inside[suppress(boxes[inside], labels[inside])][:MAX_DETECTIONS]
-    found = {"boxes": boxes[kept], "scores": scores[cells[kept], labels[kept]], "labels": labels[kept]}
-    return {name: torch.from_numpy(values) for name, values in found.items()}
+def check_conf(conf):  # noqa  # TEMPORARY
+    thresholds(conf, [])

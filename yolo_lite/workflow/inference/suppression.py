@@ -14,12 +14,7 @@ def suppress(boxes: np.ndarray, labels: np.ndarray, iou: float = IOU) -> np.ndar
 
     (n, 4) corners, none negative and the surest first, and (n,) labels -> (n,) bool.
     """
-    a, b = neighbours(boxes, labels, iou)
-    corners = np.ascontiguousarray(boxes.T)
-    clash = overlap(corners.take(a, axis=1), corners.take(b, axis=1)) > iou
-    a, b = a[clash], b[clash]
-    surer, weaker = np.minimum(a, b), np.maximum(a, b)
-
+    surer, weaker = clashes(boxes, labels, iou)
     stays = np.ones(len(boxes), dtype=bool)
     while len(surer):
         threatened = np.zeros_like(stays)
@@ -28,6 +23,26 @@ def suppress(boxes: np.ndarray, labels: np.ndarray, iou: float = IOU) -> np.ndar
         undecided = stays[surer] & stays[weaker]
         surer, weaker = surer[undecided], weaker[undecided]
     return stays
+
+
+def demote_rivals(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, iou: float) -> np.ndarray:
+    """The scores, surest first, once an object can have only one class.
+
+    A box that overlaps a surer one of another class is right only if that one is wrong: s <- s (1 - s'). That is at
+    most 0.25, so the second opinion leaves the usual results, but still counts for mAP and for a lower threshold.
+    """
+    surer, weaker = clashes(boxes, np.zeros_like(labels), iou)
+    rival = np.zeros_like(scores)
+    np.maximum.at(rival, weaker, scores[surer] * (labels[surer] != labels[weaker]))
+    return scores * (1 - rival)
+
+
+def clashes(boxes: np.ndarray, labels: np.ndarray, iou: float) -> tuple[np.ndarray, np.ndarray]:
+    """The earlier and the later index of each pair of one class whose IoU is above `iou`."""
+    a, b = neighbours(boxes, labels, iou)
+    corners = np.ascontiguousarray(boxes.T)
+    clash = overlap(corners.take(a, axis=1), corners.take(b, axis=1)) > iou
+    return np.minimum(a, b)[clash], np.maximum(a, b)[clash]
 
 
 def overlap(a: np.ndarray, b: np.ndarray) -> np.ndarray:

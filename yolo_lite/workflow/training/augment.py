@@ -25,14 +25,16 @@ class Batch(NamedTuple):
 
     tiles: Tensor  # uint8 (B, n, n, H, W, 3), by row and column of the canvas
     draws: Tensor  # (B, DRAWS), uniform in -1..1
-    targets: Targets  # in their tile's pixels, with `images` counting the B n n tiles
+    targets: Targets  # in their tile's pixels, with `images` counting the B n n tiles. Boxes may reach beyond them.
+    unknown: Targets | None = None  # likewise, the regions in which nothing is known, if the dataset has any
 
 
-def augment(batch: Batch, config: TrainConfig) -> tuple[Tensor, Targets]:
-    """Images (B, 3, H, W) in 0..1, channels last, and their targets."""
+def augment(batch: Batch, config: TrainConfig) -> tuple[Tensor, Targets, Targets | None]:
+    """Images (B, 3, H, W) in 0..1, channels last, their targets, and their unknown regions."""
     window = place_window(batch, config)
     images = recolour(resample(batch.tiles, window), batch.draws[:, 5:], config)
-    return images, move_boxes(batch, window)
+    unknown = batch.unknown and move_boxes(batch.unknown, batch.tiles.shape, window, min_visible=0)
+    return images, move_boxes(batch.targets, batch.tiles.shape, window), unknown
 
 
 def place_window(batch: Batch, config: TrainConfig) -> Tensor:
@@ -43,7 +45,7 @@ def place_window(batch: Batch, config: TrainConfig) -> Tensor:
     scale = 1 / n / (1 + config.zoom * zoom)
     angle = math.radians(config.rotation) * turn
     cos, sin = scale * angle.cos(), scale * angle.sin()
-    mirror = torch.where((flip + 1) / 2 < config.flip, -1, 1)
+    mirror = torch.where((flip + 1) / 2 < (config.flip or 0), -1, 1)
     top = torch.stack([mirror * cos, -sin * height / width, reach * x], dim=1)  # a turn must not shear a rectangle
     bottom = torch.stack([mirror * sin * width / height, cos, reach * y], dim=1)
     return torch.stack([top, bottom], dim=1)
@@ -61,11 +63,12 @@ def resample(tiles: Tensor, window: Tensor) -> Tensor:
     return F.grid_sample(canvas, grid, align_corners=False).add_(PAD)
 
 
-def move_boxes(batch: Batch, window: Tensor) -> Targets:
+def move_boxes(targets: Targets, tiles: torch.Size, window: Tensor, min_visible: float = MIN_VISIBLE) -> Targets:
     """Boxes in their tiles' pixels -> the upright boxes around them in the window's pixels."""
-    targets, (_, n, _, height, width, _) = batch.targets, batch.tiles.shape
+    _, n, _, height, width, _ = tiles
     images, row, column = targets.images // n**2, targets.images // n % n, targets.images % n
-    x1, y1, x2, y2 = targets.boxes.unbind(dim=1)
+    (x1, x2), (y1, y2) = targets.boxes[:, 0::2].clamp(0, width).T, targets.boxes[:, 1::2].clamp(0, height).T
+    in_tile = (x2 - x1) * (y2 - y1) / (targets.boxes[:, 2:] - targets.boxes[:, :2]).prod(dim=1).clamp(min=1e-9)
     a, b, centre_x, c, d, centre_y = window[images].flatten(1).unbind(dim=1)  # each (T,)
 
     # A box's centre on the canvas, from the window's centre, and its half sides. Then through the inverse map.
@@ -77,7 +80,7 @@ def move_boxes(batch: Batch, window: Tensor) -> Targets:
     half = half / determinant.abs()
 
     low, high = (centre - half).clamp(-1, 1), (centre + half).clamp(-1, 1)
-    valid = targets.valid & ((high - low).prod(dim=1) > MIN_VISIBLE * (2 * half).prod(dim=1))
+    valid = targets.valid & (in_tile * (high - low).prod(dim=1) > min_visible * (2 * half).prod(dim=1))
     corners = torch.stack([low, high], dim=1).add(1).div(2)  # (T, 2, 2) in 0..1
     boxes = torch.stack([corners[..., 0] * width, corners[..., 1] * height], dim=-1).flatten(1)
     return Targets(boxes, targets.labels, images, valid)

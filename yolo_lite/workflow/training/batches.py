@@ -1,83 +1,86 @@
-"""A dataset decoded once, and the batches of fixed shape that are drawn from it. This is all that the host does."""
+"""Which tiles an epoch shows, and the batches of fixed shape that they make. This is all that the host does."""
 
 import math
-from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from yolo_lite.assigner import Targets
-from yolo_lite.workflow.common.data.samples import Dataset
-from yolo_lite.workflow.common.images import fit_shape
-from yolo_lite.workflow.common.learning.image_store import store_images
-from yolo_lite.workflow.common.threads import map_ahead
-from yolo_lite.workflow.inference.fitting import PAD, Fitted, fit
 
 from .augment import DRAWS, Batch
+from .photos import UNKNOWN, Photos, upload
+
+OBJECTS_A_WINDOW = 4  # an epoch has a window for this many objects, since most windows show several
+ANYWHERE = 0.2  # the share of windows that are placed without regard to objects, to learn the background
+UNLABELLED_SHARE = 0.75  # the most of an epoch that photos without labels take
 
 
-class DecodedImages:
-    """A dataset's N images with their longer side at `size`, on the smallest rectangle (H, W) that holds them all."""
+class Sampler:
+    """An epoch shows each photo that fits a tile once, and windows of the others, drawn afresh.
 
-    def __init__(self, dataset: Dataset, size: int, folder: Path) -> None:
-        self.samples = samples = dataset.samples
-        self.shapes = [fit_shape(*sample.shape, size) for sample in samples]
-        height, width = (max(32 * math.ceil(max(sides) / 32), 64) for sides in zip(*self.shapes))
-        images = map_ahead(lambda sample: fit(sample.path, size).image, samples)
-        self.pixels = store_images(images, len(samples), (height, width), folder, PAD)
+    The number of windows follows that of the objects, not of the pixels. A rare class gets more than its share.
+    """
 
-        # All boxes in one list, in stored pixels: image i has rows starts[i] to starts[i + 1].
-        scales = [torch.tensor([w / s.shape[1], h / s.shape[0]] * 2) for s, (h, w) in zip(samples, self.shapes)]
-        self.boxes = torch.cat([*(s.boxes * scale for s, scale in zip(samples, scales)), torch.tensor([[0, 0, 1, 1]])])
-        self.labels = torch.cat([*(s.labels for s in samples), torch.tensor([0])])  # the last row is for padding
-        self.starts = np.cumsum([0, *(len(s.labels) for s in samples)])
+    def __init__(self, photos: Photos) -> None:
+        self.photos = photos
+        images = np.arange(photos.labelled)
+        fits = (photos.shapes[: photos.labelled] <= photos.tile).all(axis=1)
+        self.whole, self.large = images[fits], images[~fits]
+        self.owners = np.repeat(np.arange(len(photos)), np.diff(photos.starts))  # each box's image
+        self.objects = np.flatnonzero((photos.labels != UNKNOWN) & np.isin(self.owners, self.large))
+        self.around = min(len(self.objects), max(len(self.large), len(self.objects) // OBJECTS_A_WINDOW))
+        self.anywhere = max(math.ceil(self.around * ANYWHERE / (1 - ANYWHERE)), len(self.large) - self.around)
+        labelled = len(self.whole) + self.around + self.anywhere
+        spare = (len(photos) - photos.labelled) * max(1, labelled // photos.labelled)
+        self.unlabelled = min(spare, round(labelled * UNLABELLED_SHARE / (1 - UNLABELLED_SHARE)))
+        self.count = labelled + self.unlabelled
 
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def fitted(self) -> Iterator[Fitted]:
-        """The images as prediction would read them."""
-        for pixels, (height, width), sample in zip(self.pixels, self.shapes, self.samples):
-            yield Fitted(pixels[:height, :width].permute(2, 0, 1), sample.shape)
-
-    def move_if_it_fits(self, device: torch.device) -> None:
-        """Keep the pixels on a GPU if they take under a quarter of its free memory. Otherwise batches are uploaded."""
-        if device.type == "cuda" and self.pixels.numel() < torch.cuda.mem_get_info(device)[0] / 4:
-            self.pixels = self.pixels.to(device)
+    def places(self, rng: np.random.Generator) -> np.ndarray:
+        """An epoch's tiles in random order: (count, 3) rows of an image and a top left corner (x, y)."""
+        photos, tile = self.photos, np.array(self.photos.tile[::-1])
+        others = np.arange(photos.labelled, len(photos))
+        parts = [(self.large, self.anywhere), (others, self.unlabelled)]
+        images = np.concatenate([self.whole, *(np.resize(rng.permutation(pool), count) for pool, count in parts)])
+        corners = rng.uniform(0, 1, (len(images), 2)) * (photos.stored[images, ::-1] - tile + 1)
+        if self.around:
+            labels = photos.labels[self.objects]
+            weights = np.bincount(labels)[labels] ** -0.5
+            chosen = rng.choice(self.objects, self.around, p=weights / weights.sum())
+            low, high = photos.boxes[chosen, 2:] - tile, photos.boxes[chosen, :2]  # between these, it is whole
+            images = np.concatenate([images, self.owners[chosen]])
+            corners = np.concatenate([corners, low + rng.uniform(0, 1, low.shape) * (high - low)])
+        corners = corners.astype(np.int64).clip(0, photos.stored[images, ::-1] - tile)
+        return rng.permutation(np.column_stack([images, corners]))
 
     def plan(self, batch: int, mosaic: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """An epoch: the images of each step's tiles (steps, batch, n, n), and random numbers (steps, batch, DRAWS).
+        """An epoch: each step's places (steps, batch, n, n, 3), and its random numbers (steps, batch, DRAWS).
 
-        Every image comes once in each place of the canvas. The last batch is filled up from the start.
+        Every tile comes once in each quarter of a mosaic. The last batch is filled up from the start.
         """
-        steps, n = math.ceil(len(self) / batch), 2 if mosaic else 1
-        orders = [np.resize(rng.permutation(len(self)), steps * batch) for _ in range(n * n)]
-        tiles = np.stack(orders, axis=-1).reshape(steps, batch, n, n)
-        return tiles, rng.uniform(-1, 1, (steps, batch, DRAWS)).astype(np.float32)
+        steps, n = math.ceil(self.count / batch), 2 if mosaic else 1
+        orders = [np.resize(self.places(rng), (steps * batch, 3)) for _ in range(n * n)]
+        places = np.stack(orders, axis=1).reshape(steps, batch, n, n, 3)
+        return places, rng.uniform(-1, 1, (steps, batch, DRAWS)).astype(np.float32)
 
-    def batch(self, tiles: np.ndarray, draws: np.ndarray, device: torch.device) -> Batch:
+    def batch(self, places: np.ndarray, draws: np.ndarray, device: torch.device) -> Batch:
         """One step of a plan, on `device`."""
-        images = tiles.flatten()
-        rows = np.concatenate([np.arange(self.starts[i], self.starts[i + 1]) for i in images])
-        owners = np.repeat(np.arange(len(images)), self.starts[images + 1] - self.starts[images])
-        padding = (0, padded_count(len(rows)) - len(rows))
-        rows, owners = np.pad(rows, padding, constant_values=-1), np.pad(owners, padding)
+        photos, flat = self.photos, places.reshape(-1, 3)
+        first, counts = photos.starts[flat[:, 0]], np.diff(photos.starts)[flat[:, 0]]
+        tiles = np.repeat(np.arange(len(flat)), counts)
+        rows = np.arange(len(tiles)) + (first - (counts.cumsum() - counts))[tiles]
+        boxes, labels = photos.boxes[rows] - np.tile(flat[tiles, 1:], 2).astype(np.float32), photos.labels[rows]
+        in_tile = ((boxes[:, 2:] > 0) & (boxes[:, :2] < photos.tile[::-1])).all(axis=1)
 
-        pixels = self.pixels.index_select(0, upload(images, self.pixels.device)).unflatten(0, tiles.shape)
-        targets = Targets(*(upload(x, device) for x in (self.boxes[rows], self.labels[rows], owners, rows >= 0)))
-        return Batch(upload(pixels, device), upload(draws, device), targets)
+        def targets(chosen: np.ndarray) -> Targets:
+            padding = (0, padded_count(int(chosen.sum())) - int(chosen.sum()))
+            fields = [np.pad(x[chosen], padding) for x in (labels.clip(min=0), tiles, chosen)]
+            return Targets(*(upload(x, device) for x in (np.pad(boxes[chosen], (padding, (0, 0))), *fields)))
+
+        pixels = upload(photos.cut(flat).unflatten(0, places.shape[:-1]), device)
+        unknown = targets(in_tile & (labels == UNKNOWN)) if (photos.labels == UNKNOWN).any() else None
+        return Batch(pixels, upload(draws, device), targets(in_tile & (labels != UNKNOWN)), unknown)
 
 
 def padded_count(boxes: int) -> int:
     """32, 64, 128 and so on: few enough counts to capture or compile the step once for each."""
     return max(32, 1 << (boxes - 1).bit_length())
-
-
-def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """To `device`, without waiting for it."""
-    tensor = torch.as_tensor(values)
-    if device.type == "cuda" and not tensor.is_cuda:
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)

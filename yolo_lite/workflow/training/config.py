@@ -1,7 +1,7 @@
 """Everything that decides a training run's result. The command line's flags come from these fields."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,21 +10,30 @@ from yolo_lite.models import MODELS
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.weights import MAX_SIZE
 
+LR, FINE_TUNING_LR = 5e-3, 1e-3
+PRETRAINED_SHARE = 0.2  # of the learning rate, for a pretrained backbone
+
 
 @dataclass(frozen=True)
 class TrainConfig:
     """How to train a detector."""
 
-    model: str = "yolov8n"
-    """yolov8n, yolov8n-t (the teacher), yolov8n-s (the student), yolov5s or yolov3-tiny."""
+    model: str | None = None
+    """yolov8n, lite, yolov8n-t, yolov8n-s, yolov5s or yolov3-tiny. By default that of --init, or else yolov8n."""
+    widths: tuple[int, int, int, int] | None = None
+    """The backbone's channels at strides 4, 8, 16 and 32, in multiples of 8. By default the model's own."""
+    activation: Literal["silu", "relu", "hardswish"] | None = None
+    """By default the model's own."""
     box_loss: str = "ciou"
     """ciou, eiou, eiou+, eiou+raw (Eq. 5 with its gradient left as it is), wiou or mpdiou."""
     init: Path | None = None
     """Start from these weights, wherever their layers match."""
+    backbone: str | None = None
+    """Use one of timm's pretrained networks as the backbone: its name, which is downloaded, or its folder."""
     epochs: int | None = None
     """Passes over the training images. By default enough for 6,000 steps, and between 30 and 300."""
-    size: int = 416
-    """The longer side of an image in pixels, a multiple of 32."""
+    size: int | None = None
+    """Show photos whole, with this longer side, a multiple of 32. By default the labels decide."""
     batch: int = 16
     """Images in a step, over all processes."""
     seed: int = 0
@@ -40,8 +49,8 @@ class TrainConfig:
 
     optimiser: Literal["muon", "adamw"] = "muon"
     """muon is Muon on the hidden convolutions and AdamW on the rest."""
-    lr: float = 5e-3
-    """The highest learning rate."""
+    lr: float | None = None
+    """The highest learning rate. By default 0.005, or 0.001 with --init. A pretrained backbone gets a fifth."""
     bias_boost: float = 4.0
     """Biases and norms learn this many times as fast."""
     momentum: float = 0.9
@@ -67,8 +76,8 @@ class TrainConfig:
     """Images are moved by up to this share of their size."""
     rotation: float = 0.0
     """Images are turned by up to this many degrees either way."""
-    flip: float = 0.5
-    """The chance of a left-right flip. Use 0 if a mirror image belongs to another class."""
+    flip: float | None = None
+    """The chance of a left-right flip. By default 0.5, or 0 if a class's name holds a side, such as shifted_left."""
     hue: float = 5.0
     """Hues are turned by up to this many degrees either way."""
     saturation: float = 0.6
@@ -80,6 +89,8 @@ class TrainConfig:
 
     teacher: Path | None = None
     """Distil from these weights."""
+    unlabelled: tuple[str, ...] = ()
+    """Folders, glob patterns or videos without labels, on which the student learns the teacher's answers."""
     method: Literal["cwd", "cwd+", "soft", "cwd+soft"] = "cwd+"
     """cwd and cwd+ are the paper's. soft learns the teacher's scores and boxes."""
     tau: float = 1.0
@@ -92,11 +103,13 @@ class TrainConfig:
     """The weight of the teacher's scores and boxes."""
 
     def __post_init__(self) -> None:
-        if self.model not in MODELS:
+        if self.model is not None and self.model not in MODELS:
             raise UserError(f"there is no model {self.model!r}; choose from {', '.join(MODELS)}")
         if self.box_loss not in box_loss_names():
             raise UserError(f"there is no box loss {self.box_loss!r}; choose from {', '.join(box_loss_names())}")
-        if self.size % 32:
+        if any(width % 8 or not 8 <= width <= 2048 for width in self.widths or ()):
+            raise UserError(f"widths must be multiples of 8 up to 2,048, not {self.widths}")
+        if self.size and self.size % 32:
             raise UserError(f"size must be a multiple of 32, such as {max(64, self.size // 32 * 32)}, not {self.size}")
         for names, lowest, highest in RANGES:
             for name in names.split():
@@ -123,6 +136,7 @@ RECIPES = {
     # The paper's section 3.2, and the augmentations that its section 3.1 names without giving their strength.
     "paper": TrainConfig(
         epochs=200,
+        size=416,
         optimiser="adamw",
         lr=1e-4,
         bias_boost=1,
@@ -137,4 +151,8 @@ RECIPES = {
         rotation=10,
         noise=0.03,
     ),
+}
+DISTIL_RECIPES = {
+    **{name: replace(config, model="yolov8n-s", box_loss="eiou+") for name, config in RECIPES.items()},
+    "lite": TrainConfig(model="lite", method="soft"),
 }

@@ -21,11 +21,11 @@ class GraphedStep:
         self.step = step
         self.stream = torch.cuda.Stream()  # the default stream cannot be captured
         self.pool = torch.cuda.graph_pool_handle()  # the graphs never run at once, so they share their memory
-        self.seen: set[tuple[int, ...]] = set()
-        self.graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
+        self.seen: set[tuple[torch.Size, ...]] = set()
+        self.graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, Batch, Tensor]] = {}
 
     def __call__(self, batch: Batch) -> Tensor:
-        kind = (*batch.tiles.shape, len(batch.targets.boxes))
+        kind = tuple(tensor.shape for tensor in tensors(batch))
         if kind not in self.seen:
             self.seen.add(kind)
             self.stream.wait_stream(torch.cuda.current_stream())
@@ -46,4 +46,4 @@ class GraphedStep:
 
 
 def tensors(batch: Batch) -> list[Tensor]:
-    return [batch.tiles, batch.draws, *batch.targets]
+    return [batch.tiles, batch.draws, *batch.targets, *(batch.unknown or ())]

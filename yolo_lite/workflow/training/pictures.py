@@ -16,22 +16,28 @@ from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.fitting import Fitted
 
 from .augment import augment
-from .batches import DecodedImages
+from .photos import Photos
 from .step import TERMS
 from .trainer import Trainer
 
 SHOWN, CELL = 16, 320  # images on a sheet, and the side of each
 
 
-def draw_run(run: Run, trainer: Trainer, detector: Detector, val: DecodedImages, scores: Scores) -> None:
+def draw_run(run: Run, trainer: Trainer, detector: Detector, val: Photos, scores: Scores) -> None:
     classes = detector.classes
     used = [term for term in TERMS if run.history[-1].get(term)]
-    plot_curves(run.folder / "curves.png", run.history, {"training loss": used, "validation": ["map50", "map50_95"]})
+    plot_curves(
+        run.folder / "curves.png",
+        run.history,
+        {"loss": [*used, *(f"val_{term}" for term in TERMS[:3])], "validation": ["map50", "map50_95"]},
+    )
     plot_precision_recall(run.folder / "pr_curve.png", scores, classes)
     title = f"confidence {scores.confidence}, IoU 0.5"
     plot_confusion(run.folder / "confusion_matrix.png", scores.confusion, [*classes, "background"], title)
     augmented_batch(trainer, classes).save(run.folder / "batch.jpg")
-    spread = islice(val.fitted(), 0, None, -(-len(val) // SHOWN))  # files sorted by name often come class by class
+    spread = islice(
+        val.fitted(), 0, None, -(-len(val.samples) // SHOWN)
+    )  # files sorted by name often come class by class
     contact_sheet(draw_detections(detector, [fitted.image for fitted in spread])).save(run.folder / "detections.jpg")
 
 
@@ -49,7 +55,7 @@ def plot_precision_recall(path: Path, scores: Scores, classes: list[str]) -> Non
 
 def augmented_batch(trainer: Trainer, classes: list[str]) -> Image.Image:
     """The run's first batch, with the boxes that the loss was given."""
-    images, targets = augment(next(trainer.batches(0)), trainer.config)
+    images, targets, _ = augment(next(trainer.batches(0)), trainer.config)
     pictures = []
     for index, image in enumerate((255 * images[:SHOWN]).to(torch.uint8)):
         own = targets.valid & (targets.images == index)
@@ -68,5 +74,5 @@ def enlarged(
 
 def draw_detections(detector: Detector, images: list[Tensor], conf: float = 0.25) -> list[Image.Image]:
     """uint8 (3, h, w) images of the detector's size, each with its detections."""
-    found = detector.detect((Fitted(image, (image.shape[1], image.shape[2])) for image in images), conf)
+    found = detector.detect_fitted((Fitted(image, (image.shape[1], image.shape[2])) for image in images), conf)
     return [enlarged(x, f["boxes"], f["labels"], detector.classes, f["scores"]) for x, f in zip(images, found)]

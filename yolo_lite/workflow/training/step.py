@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from distill import Distiller
 from yolo_lite.criterion import DetectionLoss
-from yolo_lite.soft_targets import soft_target_loss
+from yolo_lite.soft_targets import on_levels, soft_target_loss
 from yolo_lite.workflow.common.hardware import fast_dtype
 from yolo_lite.yolov8 import YOLO
 
@@ -31,17 +31,20 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         config = self.config
-        images, targets = augment(batch, config)  # (B, 3, H, W), and T padded boxes
+        images, targets, unknown = augment(batch, config)  # (B, 3, H, W), and T padded boxes
         shape = images.shape[2:]
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.half_precision, cache_enabled=False):
             output = self.network(images)  # every loss widens this to float32
         if not isinstance(self.network, Distiller):
-            return self.criterion(output, targets, shape)
+            return self.criterion(output, targets, shape, unknown)
 
         student, teacher, cwd, l2 = output
-        soft = soft_target_loss(student, teacher) if "soft" in config.method else torch.zeros_like(cwd)
+        soft = torch.zeros_like(cwd)
+        if "soft" in config.method or config.unlabelled:  # without labels, the teacher's answers are all there is
+            own, other = self.network.student.head.strides, self.network.teacher.head.strides  # type: ignore[union-attr]
+            soft = soft_target_loss(on_levels(student, own, other, shape), on_levels(teacher, other, own, shape))
         distilled = torch.stack([config.cwd_weight * cwd, config.l2_weight * l2, config.soft_weight * soft])
-        return torch.cat([self.criterion(student, targets, shape), distilled])
+        return torch.cat([self.criterion(student, targets, shape, unknown), distilled])
 
 
 def training_step(

@@ -1,17 +1,22 @@
 """A model, its optimisers and its average, taken through one epoch after another."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
 from distill import Distiller
+from yolo_lite.assigner import Targets
 from yolo_lite.workflow.common.hardware import autocast
+from yolo_lite.workflow.common.learning.epochs import rate_share, seed_epoch
+from yolo_lite.workflow.common.learning.memory import require_memory
 from yolo_lite.workflow.common.learning.optimisers import (
     EMA,
     load_optimiser_state,
@@ -20,32 +25,44 @@ from yolo_lite.workflow.common.learning.optimisers import (
     require_finite,
     set_lr,
 )
+from yolo_lite.workflow.common.weights import ModelCard
 
-from .augment import Batch
-from .batches import DecodedImages
-from .config import TrainConfig
+from .augment import DRAWS, Batch, augment
+from .batches import Sampler
+from .config import PRETRAINED_SHARE, TrainConfig
 from .cuda_graph import GraphedStep, Step
+from .photos import UNKNOWN, Photos
 from .ranks import Ranks
-from .start import make_network
+from .start import first_model
 from .step import TERMS, Objective, training_step
+from .teacher import with_teacher
 
 TEACHER = "network.teacher."
+LOSS_IMAGES = 64
 
 
 class Trainer:
-    def __init__(self, photos: DecodedImages, classes: list[str], config: TrainConfig, ranks: Ranks) -> None:
-        self.photos, self.config, self.ranks = photos, config, ranks
-        self.epochs, self.steps = config.epochs_for(len(photos)), math.ceil(len(photos) / config.batch)
+    def __init__(self, photos: Photos, card: ModelCard, config: TrainConfig, ranks: Ranks) -> None:
+        assert config.lr is not None, "the config must be completed"
+        self.sampler, self.config, self.ranks, self.lr = Sampler(photos), config, ranks, config.lr
+        self.epochs, self.steps = config.epochs_for(self.sampler.count), math.ceil(self.sampler.count / config.batch)
         photos.move_if_it_fits(ranks.device)
 
         torch.manual_seed(config.seed)
-        model, network = make_network(classes, photos.boxes[:-1], config)
+        model = first_model(card, torch.from_numpy(photos.boxes[photos.labels != UNKNOWN]), config)
+        require_memory(model, config.batch, photos.tile, ranks.device)
+        network = with_teacher(model, config.teacher, card.classes, config) if config.teacher else model
         self.objective = Objective(network, config, ranks.device)
         self.ema = EMA(model, config.ema)
-        outputs = [layer for layer in model.head.modules() if isinstance(layer, nn.Conv2d) and layer.bias is not None]
-        muon = config.optimiser == "muon"
         self.optimisers = make_optimisers(
-            self.objective, outputs, muon, config.lr, config.momentum, config.weight_decay, config.bias_boost
+            self.objective,
+            [*model.head.outputs("boxes"), *model.head.outputs("classes")],
+            config.optimiser == "muon",
+            self.lr,
+            config.momentum,
+            config.weight_decay,
+            config.bias_boost,
+            shares={model.backbone.pretrained: PRETRAINED_SHARE} if config.backbone else {},  # type: ignore[dict-item]
         )
         if config.compile:
             if isinstance(network, Distiller):
@@ -70,32 +87,41 @@ class Trainer:
         return losses
 
     def batches(self, epoch: int, attempt: int = 0) -> Iterator[Batch]:
-        """This rank's part of each batch. All chance comes from (seed, epoch), so resuming needs no random state."""
-        rng = np.random.default_rng([self.config.seed, epoch, attempt])
-        torch.manual_seed(int(rng.integers(2**62)) + self.ranks.index)
-        mosaic = epoch < round(self.config.mosaic * self.epochs)
+        """This rank's part of each batch."""
+        rng = seed_epoch(self.config.seed, epoch, attempt, self.ranks.index)
+        mosaic = epoch < round(self.config.mosaic * self.epochs) and not self.sampler.photos.window
         mine = slice(self.ranks.index, None, self.ranks.count)
-        for tiles, draws in zip(*self.photos.plan(self.config.batch, mosaic, rng)):
-            yield self.photos.batch(tiles[mine], draws[mine], self.ranks.device)
+        for places, draws in zip(*self.sampler.plan(self.config.batch, mosaic, rng)):
+            yield self.sampler.batch(places[mine], draws[mine], self.ranks.device)
 
     def learning_rate(self, step: int) -> float:
         total = self.epochs * self.steps
         warmup = int(min(self.config.warmup_epochs * self.steps, total / 4))
-        if step < warmup:
-            return self.config.lr * (step + 1) / warmup
-        done = (step - warmup) / (total - warmup)
-        if self.config.schedule == "cosine":
-            return self.config.lr * (1 + math.cos(math.pi * done)) / 2
-        return self.config.lr * min(1, (1 - done) / 0.6)
+        return self.lr * rate_share(step, total, warmup, self.config.schedule)
+
+    def plain_batches(self, sampler: Sampler, images: int) -> Iterator[tuple[Tensor, Targets, Targets | None]]:
+        """About as many tiles as `images`, always the same ones, and not augmented."""
+        places = sampler.places(np.random.default_rng(self.config.seed))[:images, None, None]
+        for part in np.array_split(places, math.ceil(len(places) / min(16, self.config.batch))):
+            draws = np.zeros((len(part), DRAWS), dtype=np.float32)
+            yield augment(sampler.batch(part, draws, self.ranks.device), replace(self.config, flip=0))
 
     def settle_norms(self) -> None:
         """Give the average BatchNorm statistics of its own. Running ones lag by 30 steps and saw augmented images."""
-        chosen = np.random.default_rng(self.config.seed).permutation(len(self.photos))[: self.config.norm_images]
-        if len(chosen):
-            parts = np.array_split(chosen, math.ceil(len(chosen) / 16))
-            images = (self.photos.pixels[part].to(self.ranks.device).permute(0, 3, 1, 2) / 255 for part in parts)
+        if self.config.norm_images:
+            images = [batch[0] for batch in self.plain_batches(self.sampler, self.config.norm_images)]
             with autocast(self.ranks.device):
                 update_bn(images, self.ema.model)
+
+    @torch.no_grad()
+    def held_out_losses(self, photos: Photos) -> dict[str, float]:
+        """The average's detection loss on some validation photos, as in the paper's Figure 12."""
+        criterion, terms = copy.deepcopy(self.objective.criterion).eval(), []
+        for images, targets, unknown in self.plain_batches(Sampler(photos), LOSS_IMAGES):
+            with autocast(self.ranks.device):
+                predictions = self.ema.model(images)
+            terms.append(criterion(predictions, targets, images.shape[2:], unknown))
+        return {f"val_{name}": value for name, value in zip(TERMS, torch.stack(terms).mean(dim=0).tolist())}
 
     def state_dict(self) -> dict[str, Any]:
         """All that changes in training: the model, the adapters, WIoU's mean, the average and the optimisers."""

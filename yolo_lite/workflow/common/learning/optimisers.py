@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeVar
 
 import torch
@@ -29,7 +29,11 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, params: Iterable[Tensor], lr: float | Tensor, momentum: float = 0.95, weight_decay: float = 0.0
+        self,
+        params: Iterable[Tensor] | Iterable[dict],
+        lr: float | Tensor,
+        momentum: float = 0.95,
+        weight_decay: float = 0.0,
     ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
@@ -78,29 +82,32 @@ def make_optimisers(
     momentum: float,
     weight_decay: float,
     bias_boost: float = 1.0,
+    shares: Mapping[nn.Module, float] = {},
 ) -> list[torch.optim.Optimizer]:
     """Muon for hidden matrices and AdamW for the rest, or AdamW for all.
 
     `outputs` are the layers that give logits, whose rows should not be forced apart. Biases and norms never decay,
-    and learn `bias_boost` times as fast. Learning rates are tensors on the model's device, which a CUDA graph can
-    read: change them with `set_lr`.
+    and learn `bias_boost` times as fast. The submodules in `shares` learn at that share of the rate. Learning rates
+    are tensors on the model's device, which a CUDA graph can read: change them with `set_lr`.
     """
     trained = [p for p in model.parameters() if p.requires_grad]
     in_outputs = {p for layer in outputs for p in layer.parameters()}
-    hidden = [p for p in trained if muon and p.ndim > 1 and p not in in_outputs]
-    in_hidden = set(hidden)
+    share_of = {p: share for module, share in shares.items() for p in module.parameters()}
     rate = torch.tensor(lr, device=trained[0].device)
-    groups = [
-        {"params": [p for p in trained if p.ndim > 1 and p not in in_hidden], "weight_decay": weight_decay},
-        {
-            "params": [p for p in trained if p.ndim <= 1],
-            "weight_decay": 0,
-            "lr": rate * bias_boost,
-            "boost": bias_boost,
-        },
-    ]
-    adamw = torch.optim.AdamW(groups, rate, betas=(momentum, 0.999), fused=True, capturable=rate.is_cuda)
-    return [adamw, Muon(hidden, rate.clone(), momentum, weight_decay)] if muon else [adamw]
+
+    def groups(chosen: Callable[[Tensor], bool], boost: float = 1.0, **settings: float) -> list[dict]:
+        by_boost = defaultdict(list)
+        for p in filter(chosen, trained):
+            by_boost[boost * share_of.get(p, 1)].append(p)
+        return [{"params": own, "lr": rate * b, "boost": b, **settings} for b, own in by_boost.items()]
+
+    def is_hidden(p: Tensor) -> bool:
+        return muon and p.ndim > 1 and p not in in_outputs
+
+    matrices = groups(lambda p: p.ndim > 1 and not is_hidden(p), weight_decay=weight_decay)
+    vectors = groups(lambda p: p.ndim <= 1, bias_boost, weight_decay=0)
+    adamw = torch.optim.AdamW(matrices + vectors, rate, betas=(momentum, 0.999), fused=True, capturable=rate.is_cuda)
+    return [adamw, Muon(groups(is_hidden), rate, momentum, weight_decay)] if muon else [adamw]
 
 
 def set_lr(optimisers: Iterable[torch.optim.Optimizer], lr: float) -> None:

@@ -1,0 +1,76 @@
+"""What the labels decide: how large photos are shown, whole or in windows, and how boxes may overlap."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from yolo_lite.workflow.common.data.samples import Dataset, Sample
+from yolo_lite.workflow.inference.fitting import STRIDE, STRIP, padded
+from yolo_lite.workflow.inference.suppression import IOU, clashes
+
+SMALL_SHARE, SMALL_SIDE = 0.1, 13  # all but this share of the objects keep this many pixels across
+SHORT_SIDE = 192  # however large its objects, a photo keeps this many, unless it has fewer
+ENLARGED = 416  # a photo grows only up to this size: more pixels add no detail
+WINDOWS = (192, 384)  # a window's least and greatest side
+WINDOWED = 4  # a photo is shown in windows once it has the area of this many
+
+
+class Scale(NamedTuple):
+    """The fields of a `ModelCard` with these names."""
+
+    size: int
+    photo_size: int
+    aspect: float
+    window: int = 0
+    overview: float = 0.0
+
+    def __str__(self) -> str:
+        shown = f"in windows of {self.window} px" if self.window else "whole"
+        large = f", and larger objects at {self.overview:.2g} of that" if self.overview else ""
+        return f"photos of {self.photo_size} px are shown at {self.size} px, {shown}{large}"
+
+
+def choose_scale(dataset: Dataset, size: int | None = None) -> Scale:
+    """Photos whole at `size` or, without one, just large enough for their small objects."""
+    photo = statistics.median_low(max(sample.shape) for sample in dataset.samples)
+    aspect = statistics.median_low(max(sample.shape) / min(sample.shape) for sample in dataset.samples)
+    if size:
+        return Scale(size, photo, aspect)
+
+    def length(sample: Sample) -> float:  # the side that `same_view` will make `size` long
+        long, short = max(sample.shape), min(sample.shape)
+        return long if long <= STRIP * short else short * aspect
+
+    sides = torch.cat([(s.boxes[:, 2:] - s.boxes[:, :2]) / length(s) for s in dataset.samples]).numpy()  # (n, 2)
+    small = np.quantile(np.sqrt(sides.prod(axis=1)), SMALL_SHARE) if len(sides) else 1
+    wanted = max(min(SMALL_SIDE / small, max(photo, ENLARGED)), min(SHORT_SIDE * aspect, photo))
+    size = max(2 * STRIDE, STRIDE * round(wanted / STRIDE))
+
+    longer = size * sides.max(axis=1, initial=0) if len(sides) else np.zeros(1)
+    window = int(np.clip(padded(math.ceil(1.25 * np.quantile(longer, 0.9))), *WINDOWS))
+    if size <= ENLARGED or size * size / aspect <= WINDOWED * window * min(window, size / aspect):
+        return Scale(size, photo, aspect)
+    overview = min(0.5, 0.8 * window / longer.max()) if longer.max() > window else 0
+    return Scale(size, photo, aspect, window, round(float(overview), 3))
+
+
+def choose_overlaps(samples: Sequence[Sample]) -> tuple[float, float]:
+    """The IoU above which two boxes are one object: if they have one class, and if they have two.
+
+    Each is a step above what 99% of the labelled objects keep to. Fasteners never overlap, and bolts in a heap do.
+    """
+    allowed = sum(len(sample.labels) for sample in samples) // 200  # pairs, each of two objects
+    within = across = 0.0
+    for iou in (0.8, 0.7, 0.6, 0.5, 0.4):
+        same = other = 0
+        for sample in (sample for sample in samples if len(sample.labels) > 1):
+            labels = sample.labels.numpy()
+            a, b = clashes(sample.boxes.numpy(), np.zeros_like(labels), iou - 0.1)
+            same, other = same + (labels[a] == labels[b]).sum(), other + (labels[a] != labels[b]).sum()
+        within = iou if same <= allowed else within
+        across = iou if other <= allowed else across
+    return min(within or 0.8, IOU if within else 0.8), across or 1.0
