@@ -1,17 +1,25 @@
 """Which device to use, and in what precision."""
 
+import logging
+
 import torch
 
 from .errors import UserError
 
+log = logging.getLogger(__name__)
+
 
 def choose_device(name: str | None = None) -> torch.device:
-    """The device called `name` ("cpu", "cuda", "cuda:1", "mps"), or by default the GPU if there is one."""
+    """The device called `name` ("cpu", "cuda", "cuda:1", "mps"), or by default the GPU if there is one that works."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        try:
+            return choose_device("cuda" if torch.cuda.is_available() else "cpu")
+        except UserError as error:
+            log.warning("Running on the CPU, since PyTorch %s", error)
+            return torch.device("cpu")
     try:
         device = torch.device(name)
-        torch.zeros(1, device=device).item()
+        torch.ones(1, device=device).neg().item()  # runs a kernel, which a GPU too old for this build lacks
     except (RuntimeError, AssertionError, ImportError) as error:  # which one depends on the device and the build
         raise UserError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
     return device
@@ -20,9 +28,11 @@ def choose_device(name: str | None = None) -> torch.device:
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware has instructions for it. Elsewhere it is emulated, and slower than float32."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        with torch.cuda.device(device):
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:  # only oneDNN has the kernels. The probe is private, so a release may drop it.
+        onednn = device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+        native = bool(onednn) and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native else torch.float32
 
 
