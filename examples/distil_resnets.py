@@ -17,9 +17,7 @@ def main() -> None:
 
     # The layers' widths differ (128 and 256 against 512 and 1,024), so the Distiller adds a 1x1 adapter to each.
     distiller = Distiller(student, teacher, example=images, features=["layer2", "layer3"], logits=["fc"])
-    optimiser = torch.optim.AdamW(
-        distiller.parameters(), lr=1e-3
-    )  # the student and the adapters; the teacher is frozen
+    optimiser = torch.optim.AdamW(distiller.parameters(), lr=1e-3)  # moves the student and the adapters
     for step in range(10):
         result = distiller(images)
         task = F.cross_entropy(result.output, labels)

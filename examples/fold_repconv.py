@@ -2,7 +2,7 @@
 
 import torch
 
-from yolo_lite.blocks import RepConv, fuse
+from yolo_lite import RepConv, fuse
 
 
 @torch.no_grad()

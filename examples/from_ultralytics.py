@@ -25,8 +25,7 @@ from pathlib import Path
 
 import tyro
 
-from yolo_lite import build_model
-from yolo_lite.workflow.common.weights import MAX_SIZE, ModelCard, read_tensors, save_weights
+from yolo_lite import MAX_SIZE, ModelCard, build_model, read_tensors, save_weights
 
 LAYERS = {
     "backbone.stem": 0,

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import box_convert, box_iou
 
-from yolo_lite.losses import balanced_eiou_plus_loss  # or ciou_loss, eiou_loss, WiseIoULoss(): all take corners
+from yolo_lite import balanced_eiou_plus_loss  # or ciou_loss, eiou_loss, WiseIoULoss(): all take corners
 
 SIZE = 16
 

@@ -1,15 +1,17 @@
-"""Put a block of your own into the detector, train it and load it again, without editing the package."""
+"""Put a block of your own into the detector, train it and load it again, without editing the package.
+
+Run this file to see it done from Python. The commands take it too:
+
+    yolo-lite train DATA --out RUN --model gated --import examples/new_block.py
+    yolo-lite predict RUN/best.safetensors photo.jpg --out found --import examples/new_block.py
+"""
 
 import tempfile
 from pathlib import Path
 
 from torch import Tensor, nn
 
-from yolo_lite import Detector, TrainConfig, train
-from yolo_lite.blocks import C2f, Conv
-from yolo_lite.models import MODELS
-from yolo_lite.workflow.common.data.synthetic import write_dataset
-from yolo_lite.yolov8 import YOLO, yolov8n
+from yolo_lite import MODELS, YOLO, C2f, Conv, Detector, TrainConfig, train, write_dataset, yolov8n
 
 
 class GatedBottleneck(nn.Module):
@@ -27,10 +29,11 @@ def gated_yolo(num_classes: int) -> YOLO:
     return yolov8n(num_classes, stage4=C2f(128, 128, n=2, block=GatedBottleneck))
 
 
-def main() -> None:
-    # Weights hold the model's name and no code, so a program that loads them needs this line too.
-    MODELS["gated"] = gated_yolo
+# Weights hold the model's name and no code, so a program that loads them must run this line too.
+MODELS["gated"] = gated_yolo
 
+
+def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         data, run = Path(folder, "data"), Path(folder, "run")
         write_dataset(data, train=16, val=4, test=0, size=64)

@@ -12,8 +12,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from boltnet import Classifier, crop_boxes
-from yolo_lite import Detector
-from yolo_lite.workflow.common.sources import Sources
+from yolo_lite import Detector, Sources
 
 
 def inspect(detector: Detector, classifier: Classifier, image: Tensor) -> Iterator[dict]:

@@ -3,6 +3,8 @@
 import ast
 import sys
 from functools import cache
+from graphlib import TopologicalSorter
+from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -53,3 +55,24 @@ def test_what_both_workflows_share_of_yolo_lite_is_the_common_subpackage(package
 
 def test_yolo_lite_does_not_import_boltnet():
     assert imports_of("yolo_lite", "boltnet") == set()
+
+
+def home(name):
+    """The module of ours that defines the imported `name`, if any."""
+    parents = [name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)]
+    return next((module for parent in parents for module in (parent, f"{parent}.__init__") if module in MODULES), None)
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graph = {module: {home(name) for name in imports(module)} - {None} for module in MODULES}
+    assert "yolo_lite.blocks" in graph["yolo_lite.yolov8"]
+    TopologicalSorter(graph).prepare()  # its CycleError names the modules
+
+
+@pytest.mark.parametrize("package", ["yolo_lite", "boltnet", "distill"])
+def test_every_public_name_resolves_to_what_type_checkers_are_told(package):
+    door = import_module(package)
+    told = dict(name.rsplit(".", 1)[::-1] for name in imports(f"{package}.__init__"))
+    assert sorted(door.__all__) == sorted(told)
+    for name, module in told.items():
+        assert getattr(door, name) is getattr(import_module(module), name), name

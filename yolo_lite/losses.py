@@ -7,7 +7,7 @@ Equation numbers are those of the fastener paper (Electronics 2024, 13(17), 3399
 """
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -35,8 +35,8 @@ class Pair(NamedTuple):
 
 
 def measure(pred: Tensor, target: Tensor) -> Pair:
-    x1, y1, x2, y2 = widen(pred).unbind(dim=-1)
-    x1_gt, y1_gt, x2_gt, y2_gt = widen(target).unbind(dim=-1)
+    x1, y1, x2, y2 = wide_boxes(pred).unbind(dim=-1)
+    x1_gt, y1_gt, x2_gt, y2_gt = wide_boxes(target).unbind(dim=-1)
     w, h, w_gt, h_gt = x2 - x1, y2 - y1, x2_gt - x1_gt, y2_gt - y1_gt
     shared_w = (x2.minimum(x2_gt) - x1.maximum(x1_gt)).relu()  # unlike clamp, has no slope at 0 in any release
     shared_h = (y2.minimum(y2_gt) - y1.maximum(y1_gt)).relu()
@@ -100,7 +100,8 @@ def aspect_ratios(p: Pair, eps: float) -> tuple[Tensor, Tensor]:
 def mpdiou_loss(pred: Tensor, target: Tensor, image_size: tuple[float, float], reduction: Reduction = "none") -> Tensor:
     """Minimum point distance IoU (Ma and Xu 2023). `image_size` is (height, width) in the boxes' own unit."""
     height, width = image_size
-    corners2 = ((widen(pred) - widen(target)) ** 2).sum(dim=-1)  # top-left and bottom-right distances, squared
+    pred, target = wide_boxes(pred), wide_boxes(target)
+    corners2 = ((pred - target) ** 2).sum(dim=-1)  # top-left and bottom-right distances, squared
     return reduce(1 - measure(pred, target).iou + corners2 / (width**2 + height**2), reduction)
 
 
@@ -142,6 +143,23 @@ class WiseIoULoss(nn.Module):
 def widen(x: Tensor) -> Tensor:
     """`x` in float32, or in float64 if it is so already."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def wide_boxes(boxes: Tensor) -> Tensor:
+    return FromHalf.apply(boxes) if boxes.dtype == torch.float16 else widen(boxes)
+
+
+class FromHalf(torch.autograd.Function):
+    """float16 to float32. A flat box's slope can pass 65,504, and then comes back as that, not as infinity."""
+
+    @staticmethod
+    def forward(_context: Any, x: Tensor) -> Tensor:
+        return x.float()
+
+    @staticmethod
+    def backward(_context: Any, *gradients: Tensor) -> Tensor:
+        most = torch.finfo(torch.float16).max
+        return gradients[0].clamp(-most, most).half()
 
 
 def reduce(loss: Tensor, reduction: Reduction) -> Tensor:

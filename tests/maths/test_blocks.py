@@ -1,5 +1,7 @@
 """The blocks: each against its definition, and `fuse` against the unfolded block."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -141,27 +143,74 @@ def test_repconv_sums_its_branches_and_folds_into_one_3x3_convolution(c_in, c_ou
         assert_close(fuse(rep)(x), rep(x))
 
 
+def rep_conv(x, weights, name):
+    """A RepConv from its definition and the state dict alone. The oracles below run none of the blocks' code."""
+    branches = {"norm3": convolved(x, weights, f"{name}.conv3"), "norm1": convolved(x, weights, f"{name}.conv1")}
+    if branches["norm3"].shape == x.shape:
+        branches["identity"] = x
+    return silu(sum(normalised(y, saved_norm(weights, f"{name}.{norm}")) for norm, y in branches.items()))
+
+
+def convolved(x, weights, name):
+    return F.conv2d(x, weights[f"{name}.weight"], padding="same")
+
+
+def saved_norm(weights, name):
+    fields = ("running_mean", "running_var", "weight", "bias")
+    return SimpleNamespace(**{field: weights[f"{name}.{field}"] for field in fields})
+
+
+def sizes(block):
+    """Each convolution's (inputs, outputs, side), sorted."""
+    convs = [layer for layer in block.modules() if isinstance(layer, nn.Conv2d)]
+    return sorted((conv.in_channels, conv.out_channels, conv.kernel_size[0]) for conv in convs)
+
+
+def reach(block, channels):
+    """How many positions away an input still changes an output."""
+    x = maps(channels, 1, 15).requires_grad_()
+    block(x)[..., 0].sum().backward()
+    return x.grad.abs().sum(dim=(0, 1, 2)).nonzero().max()
+
+
 def test_rcs_convolves_the_second_half_and_shuffles_in_two_groups():
     rcs, x = worn(blocks.RCS(6).double()), maps(6)
-    assert_close(rcs(x), F.channel_shuffle(cat(x[:, :3], rcs.conv(x[:, 3:])), groups=2))
+    assert torch.equal(rcs(x)[:, 0::2], x[:, :3])
+    assert_close(rcs(x)[:, 1::2], rep_conv(x[:, 3:], rcs.state_dict(), "conv"))
 
 
 def test_rcs_osa_aggregates_three_depths_at_once():
     osa, x = worn(blocks.RCSOSA(6, 8).double()), maps(6)
-    a = osa.reduce(x)
-    assert_close(osa(x), osa.merge(cat(a, osa.first(a), osa.second(osa.first(a)))))
+    weights = osa.state_dict()
+    depths = [rep_conv(x, weights, "reduce")]
+    for name in ("first", "second"):
+        changed = rep_conv(depths[-1][:, 2:], weights, f"{name}.conv")
+        depths.append(F.channel_shuffle(cat(depths[-1][:, :2], changed), groups=2))
+    assert_close(osa(x), rep_conv(cat(*depths), weights, "merge"))
+    assert sizes(fuse(osa)) == [(2, 2, 3), (2, 2, 3), (6, 4, 3), (12, 8, 3)] and reach(osa, 6) == 4
+
+
+def bep_unit(x, weights, name):
+    return rep_conv(rep_conv(x, weights, f"{name}.first"), weights, f"{name}.second") + weights[f"{name}.alpha"] * x
 
 
 def test_a_bep_unit_adds_its_input_times_a_scalar_that_starts_at_one():
     unit, x = blocks.BepUnit(4).double(), maps(4)
-    assert unit.alpha == 1
-    assert_close(worn(unit)(x), unit.second(unit.first(x)) + unit.alpha * x)
+    assert unit.alpha.tolist() == [1]
+    assert_close(worn(unit)(x), bep_unit(x, unit.state_dict(prefix="unit."), "unit"))
+    assert sizes(fuse(unit)) == [(4, 4, 3), (4, 4, 3)] and reach(unit, 4) == 2
 
 
 def test_efficient_rep_merges_a_chain_of_bep_units_with_a_bypass():
     stage, x = worn(blocks.EfficientRep(6, 8, n=2).double()), maps(6)
-    first, second = stage.body
-    assert_close(stage(x), stage.merge(cat(second(first(stage.entry(x))), stage.bypass(x))))
+    weights = stage.state_dict()
+
+    def conv(x, name):
+        return silu(normalised(convolved(x, weights, f"{name}.conv"), saved_norm(weights, f"{name}.norm")))
+
+    chain = bep_unit(bep_unit(conv(x, "entry"), weights, "body.0"), weights, "body.1")
+    assert_close(stage(x), conv(cat(chain, conv(x, "bypass")), "merge"))
+    assert sizes(fuse(stage)) == [*4 * [(4, 4, 3)], (6, 4, 1), (6, 4, 1), (8, 8, 1)] and reach(stage, 6) == 4
 
 
 @given(st.integers(1, 4), st.integers(1, 3), st.integers(1, 9), sides, sides)

@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from boltnet import BoltNet, grad_cam
+from tests.maths.inputs import worn
+from yolo_lite import YOLO, build_model
+from yolo_lite.yolov8 import Head
 
 
 def pooled_classifier():
@@ -90,3 +93,57 @@ def test_the_maps_carry_no_graph_and_classes_may_come_from_inference_mode():
         classes = model(images).argmax(dim=1)
     heat = grad_cam(model, images, classes)
     assert not heat.requires_grad and torch.equal(heat, grad_cam(model, images))
+
+
+def spot_detector():
+    """Each cell's logit of class 0 is its mean red, and of class 1 its mean green. Its box is the cell itself."""
+
+    class Cells(nn.Module):
+        def forward(self, images):
+            return [F.avg_pool2d(images, 8)]
+
+    model = YOLO(Cells(), nn.Identity(), Head(2, [3], [8], depth=0)).requires_grad_(False)
+    [boxes], [classes] = model.head.outputs("boxes"), model.head.outputs("classes")
+    boxes.weight.zero_(), boxes.bias.copy_(torch.tensor([50, 50] + 14 * [0]).repeat(4))
+    nn.init.dirac_(classes.weight), classes.bias.zero_()
+    return model
+
+
+@pytest.mark.parametrize(
+    ("choice", "cell"),
+    [
+        ({}, (1, 6)),
+        ({"classes": 1}, (3, 3)),
+        ({"boxes": torch.tensor([8.0, 16, 16, 24])}, (2, 1)),
+        ({"boxes": torch.tensor([[9.0, 15, 17, 23]]), "classes": 0}, (2, 1)),
+    ],
+)
+def test_a_detectors_heat_lies_on_the_chosen_object_and_on_no_other_of_its_class(choice, cell):
+    cells = torch.zeros(1, 3, 4, 8)
+    cells[0, 0, 1, 6], cells[0, 0, 2, 1], cells[0, 1, 3, 3] = 1, 0.6, 0.8
+    heat = grad_cam(spot_detector(), F.interpolate(cells, scale_factor=8), **choice)
+    assert (F.avg_pool2d(heat, 8)[0] > 0.3).nonzero().tolist() == [list(cell)]
+
+
+def test_a_detections_heat_is_each_levels_slope_times_its_maps_per_pixel():
+    model, images = worn(build_model("lite", 3).double()), torch.rand(2, 3, 64, 96, dtype=torch.float64)
+    for layer in model.head.outputs("boxes"):
+        layer.bias.data = -torch.arange(16.0).double().repeat(4)  # small boxes, so that each cell's is its own
+    maps = [level.detach().requires_grad_() for level in model.backbone(images)]
+    predictions, cells = model.head(model.neck(maps)), ([0, 1], [30, 105])
+    slopes = torch.autograd.grad(predictions.class_logits[cells][:, 2].sum(), maps)
+    levels = [(slope * a).sum(dim=1, keepdim=True).relu() / s**2 for slope, a, s in zip(slopes, maps, (8, 16, 32))]
+    wanted = scaled(sum(F.interpolate(level, (64, 96), mode="bilinear")[:, 0] for level in levels))
+    torch.testing.assert_close(grad_cam(model, images, 2, boxes=predictions.boxes()[cells].detach()), wanted)
+
+
+def test_a_choice_or_an_output_that_cannot_be_explained_is_refused():
+    images, box = torch.rand(1, 3, 32, 32), torch.tensor([0.0, 0, 8, 8])
+    with pytest.raises(ValueError, match="nothing at that box"):
+        grad_cam(spot_detector(), images, boxes=box + 100)
+    with pytest.raises(ValueError, match="one box"):
+        grad_cam(spot_detector(), images, boxes=box.repeat(3, 1))
+    with pytest.raises(ValueError, match="no boxes"):
+        grad_cam(pooled_classifier(), images.double(), boxes=box)
+    with pytest.raises(ValueError, match="Predictions"):
+        grad_cam(build_model("lite", 2).backbone, images)

@@ -142,8 +142,17 @@ def test_points_lines_and_huge_boxes_give_finite_values_and_gradients(name, dtyp
     shapes = [(0, 0, 0, 0), (3, 3, 3, 3), (0, 3, 8, 3), (3, 0, 3, 8), (0, 0, 8, 8), (8, 0, 9, 8), (0, 0, 4096, 4096)]
     pred, target = torch.tensor(shapes, dtype=dtype)[:, None], torch.tensor(shapes, dtype=dtype)[None]
     assert LOSSES[name](pred, target).isfinite().all()
-    if (name, dtype) != ("eiou_plus", torch.float16):  # Eq. 4's true slope on a line, w / eps^2, is past float16
-        assert gradient(LOSSES[name], pred, target).isfinite().all()
+    assert gradient(LOSSES[name], pred, target).isfinite().all()
+
+
+@each_loss
+def test_a_flat_float16_boxs_gradient_is_the_true_one_as_far_as_float16_reaches(name):
+    sides = [0, 2**-24, 2**-16, 2**-8, 1, 600]
+    shapes = torch.tensor([(0, 0, w, h) for w in sides for h in sides])
+    pred, target = shapes.repeat_interleave(len(shapes), dim=0), shapes.repeat(len(shapes), 1)
+    true = gradient(LOSSES[name], pred, target)
+    assert true.abs().max() > 65504
+    assert_close(gradient(LOSSES[name], pred.half(), target.half()), true.clamp(-65504, 65504).half())
 
 
 @each_loss

@@ -12,6 +12,7 @@ from pytest import approx
 from torch import nn
 from torch.testing import assert_close
 
+from distill.tap import Tap
 from tests.maths import oracles
 from tests.maths.inputs import as_cells, double, random_predictions, worn
 from yolo_lite import build_model, fuse
@@ -109,6 +110,39 @@ def test_fuse_leaves_a_graphs_outputs_unchanged(name):
     folded = fuse(model)
     assert_close(folded(images), model(images), rtol=1e-4, atol=1e-4)
     assert not any(isinstance(layer, nn.BatchNorm2d) for layer in folded.modules())
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolov8n-t", "yolov8n-s", "lite"])
+@pytest.mark.parametrize(("activation", "kind"), [("relu", nn.ReLU), ("hardswish", nn.Hardswish), ("silu", nn.SiLU)])
+def test_a_graph_of_other_widths_and_another_activation_folds_exactly(name, activation, kind):
+    arguments = {"widths": (8, 24, 16, 40), "activation": activation}
+    model, images = worn(build_model(name, 3, **arguments).double()), torch.rand(1, 3, 32, 64, dtype=torch.float64)
+    folded = fuse(model)
+    assert_close(folded(images), model(images), rtol=1e-10, atol=1e-10)
+    assert {type(layer) for layer in folded.modules()} & {nn.ReLU, nn.Hardswish, nn.SiLU, nn.BatchNorm2d} == {kind}
+    assert [level.shape[1] for level in model.backbone(images)] == [24, 16, 40] and folded.arguments == arguments
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        *[(name, {"widths": (8, 24, 16, 40), "activation": "relu"}) for name in ("yolov8n-t", "yolov8n-s", "lite")],
+        *[(name, {}) for name in ("yolov8n", "yolov3-tiny", "yolov5s")],
+    ],
+)
+def test_a_graph_declares_its_taps_and_outputs_by_stride(name, arguments):
+    model = fuse(worn(build_model(name, 4, **arguments)) if arguments else graph(name)).requires_grad_(False)
+    images, features, logits = torch.rand(1, 3, 32, 64), model.feature_taps(), model.logit_taps()
+    predictions, maps = Tap(model, list(features.values()))(images)
+    assert list(features) == list(logits) == predictions.strides.unique().tolist()
+    for stride, level, scores in zip(features, maps, Tap(model, list(logits.values()))(images)[1]):
+        assert level.shape[2:] == (32 // stride, 64 // stride)
+        assert torch.equal(scores.flatten(2).mT, predictions.class_logits[:, predictions.strides[:, 0] == stride])
+
+    for kind, field in [("classes", "class_logits"), ("boxes", "box_logits")]:
+        for layer in model.head.outputs(kind):
+            layer.bias += 1
+        assert_close(getattr(model(images), field), getattr(predictions, field) + 1)
 
 
 def test_yolov8n_is_wired_as_its_layer_table():

@@ -106,6 +106,7 @@ USES = {
     "yolo_lite/losses.py": "import losses; losses.eiou_plus_loss(x, x); losses.WiseIoULoss()(x, x)",
     "distill": "import distill; distill.Distiller(torch.nn.ReLU(), torch.nn.Tanh(), x, [''], [''])(x)",
     "boltnet/model.py": "import model; model.BoltNet(num_classes=2, preset='paper')(torch.rand(2, 3, 224, 224))",
+    "boltnet/gradcam.py": "import gradcam; gradcam.grad_cam(torch.nn.Sequential(*pooled), x)",
 }
 ALONE = """
 import os, sys
@@ -121,7 +122,7 @@ class OnlyTorch:
             raise ModuleNotFoundError(f"{copied} needs {name}")
 
 sys.meta_path.insert(0, OnlyTorch())
-x = torch.rand(2, 8, 4, 4)
+x, pooled = torch.rand(2, 8, 4, 4), [torch.nn.AvgPool2d(2), torch.nn.Flatten()]
 for copied, use in zip(sys.argv[1::2], sys.argv[2::2]):
     sys.path.insert(0, os.path.abspath(copied))
     exec(use)
@@ -138,4 +139,4 @@ def test_the_blocks_the_losses_distill_and_boltnet_each_run_alone_with_only_torc
         (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / source.stem / source.name)
         command += [source.stem, use]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.split() == ["blocks", "losses", "distill", "model"], done.stderr
+    assert done.stdout.split() == ["blocks", "losses", "distill", "model", "gradcam"], done.stderr
