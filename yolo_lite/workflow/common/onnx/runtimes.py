@@ -1,9 +1,10 @@
 """Running an exported model on the CPU, in ONNX Runtime or in OpenVINO."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from torch import Tensor
 
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.extras import import_onnxruntime, import_openvino, require
-from yolo_lite.workflow.common.weights import Kind, ModelCard
+from yolo_lite.workflow.common.weights import SEAL, Kind, ModelCard, is_intact
 
-from .writing import INPUT
+LAYERS = {"Conv", "Gemm"}  # the operators that have weights
 
 
 def is_onnx(path: str | Path) -> bool:
@@ -22,42 +23,70 @@ def is_onnx(path: str | Path) -> bool:
 
 
 class OnnxModel:
-    """A file of `export_onnx` in ONNX Runtime. Call it with a batch for its list of outputs."""
+    """A file of `export_onnx` in ONNX Runtime. Call it with a batch of any size for its list of outputs.
+
+    `shape` is the only (height, width) that it takes, or None if they are free.
+    """
 
     def __init__(self, path: str | Path, kind: Kind) -> None:
         with reading(path) as content:
             self.session = open_session(content)
         self.card = ModelCard.read(self.session.get_modelmeta().custom_metadata_map, Path(path), kind)
+        [self.input] = self.session.get_inputs()
+        self.shape = fixed_shape(self.input.shape, kind)
 
     def __call__(self, batch: Tensor) -> list[Tensor]:
-        return [torch.from_numpy(output) for output in self.session.run(None, {INPUT: batch.contiguous().numpy()})]
+        images = batch.contiguous().numpy()
+        parts = images[:, None] if self.input.shape[0] == 1 else [images]
+        return joined([self.session.run(None, {self.input.name: part}) for part in parts])
 
 
 class OpenVinoModel:
     """The same in OpenVINO, which runs int8 faster, but only after half a second of compiling for each image shape."""
 
     def __init__(self, path: str | Path, kind: Kind) -> None:
-        self.core = import_openvino().Core()
+        self.openvino = import_openvino()
         with reading(path) as content:
             model = require("onnx", "openvino").load_from_string(content)
         self.card = ModelCard.read({entry.key: entry.value for entry in model.metadata_props}, Path(path), kind)
-        from .quantisation import unmark_all_but_layers
-
-        unmark_all_but_layers(model.graph)
-        self.content = model.SerializeToString()
-        self.compiled = lru_cache(maxsize=32)(self.compile)
+        self.shape = fixed_shape([d.dim_value or None for d in model.graph.input[0].type.tensor_type.shape.dim], kind)
+        round_only_for_layers(model.graph)
+        self.core, self.content = self.openvino.Core(), model.SerializeToString()
+        self.request, self.lock = lru_cache(maxsize=32)(self.compile), Lock()  # a request serves one thread at a time
 
     def compile(self, shape: tuple[int, ...]) -> Any:
         model = self.core.read_model(self.content)
         model.reshape([1, *shape])  # with any size left free, it takes twice as long to run
         # Its default precision, bfloat16, would apply to the boxes' decoding too.
         settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
-        return self.core.compile_model(model, "CPU", settings)
+        return self.core.compile_model(model, "CPU", settings).create_infer_request()
 
     def __call__(self, batch: Tensor) -> list[Tensor]:
-        run = self.compiled(tuple(batch.shape[1:]))
-        results = (run(image[None]).to_tuple() for image in batch.contiguous().numpy())
-        return [torch.from_numpy(np.concatenate(parts)) for parts in zip(*results)]
+        images, results = batch.contiguous().numpy(), []
+        with self.lock:
+            request = self.request(images.shape[1:])
+            for image in images:
+                request.set_input_tensor(self.openvino.Tensor(image[None], shared_memory=True))
+                results.append(request.infer().to_tuple())
+        return joined(results)
+
+
+def fixed_shape(sides: Sequence[int | str | None], kind: Kind) -> tuple[int, int] | None:
+    """From a detector's input (B, H, W, 3) or a classifier's (B, 3, H, W)."""
+    height, width = sides[1:3] if kind == "detector" else sides[2:]
+    return (height, width) if isinstance(height, int) and isinstance(width, int) else None
+
+
+def joined(results: Sequence[Sequence[np.ndarray]]) -> list[Tensor]:
+    """The outputs of several runs as those of one batch."""
+    return [torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0]) for parts in zip(*results)]
+
+
+def round_only_for_layers(graph: Any) -> None:
+    """Let other operators read unrounded values. OpenVINO then computes each SiLU inside its convolution's kernel."""
+    for node in graph.node:
+        if node.op_type not in LAYERS:
+            node.input[:] = [name.removesuffix(".rounded") for name in node.input]
 
 
 def open_session(content: bytes) -> Any:
@@ -77,8 +106,11 @@ def reading(path: str | Path) -> Iterator[bytes]:
         raise UserError(f"{path} is not an .onnx file; make one with the export command")
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
+    content = Path(path).read_bytes()
+    if SEAL.search(content) and not is_intact(content):  # a runtime must not build a damaged graph
+        raise UserError(f"{path} is damaged: it does not match its checksum; copy it again from where it was made")
     try:
-        yield Path(path).read_bytes()
+        yield content
     except (ImportError, OSError):
         raise
     except Exception as error:  # the parsers' many kinds share no other base

@@ -1,27 +1,46 @@
 """Writing any model as one ONNX file that carries its `ModelCard`."""
 
 import logging
+import random
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.extras import require
+from yolo_lite.workflow.common.files import refuse_inside
 from yolo_lite.workflow.common.weights import ModelCard, write_sealed
 
 INPUT = "images"
+AXES = ("batch", "rows", "columns")
 OPSET = 18
+CALIBRATION_PHOTOS = 256
+
+Photo = TypeVar("Photo")
 
 
-def check_target(out: Path) -> None:
-    """Refuse a bad `--out` before any work is done."""
+def check_flags(out: Path, int8: Path | None, symmetric: bool) -> None:
+    """Refuse what is wrong before any work is done."""
+    if symmetric and int8 is None:
+        raise UserError("--symmetric is a kind of int8; add --int8 DATA")
     if out.suffix.lower() != ".onnx":
         raise UserError(f"{out}: an exported model's name ends in .onnx")
     if out.exists():
         raise UserError(f"{out} exists, and nothing is overwritten; choose another --out")
+
+
+def typical(photos: Sequence[Photo], root: Path, out: Path) -> Iterable[Photo]:
+    """Training photos to calibrate on, from all over the dataset at `root`: neighbours by name often look alike."""
+    refuse_inside(out, root)
+    if not photos:
+        raise UserError(f"{root}: int8 is calibrated on training images, and it has none")
+    chosen = random.Random(0).sample(photos, min(len(photos), CALIBRATION_PHOTOS))
+    return tqdm(chosen, "calibrating", unit="image", leave=False, disable=None, delay=1)
 
 
 def export_onnx(
@@ -31,20 +50,20 @@ def export_onnx(
     outputs: Sequence[str],
     out: Path,
     calibration: Iterable[Tensor] | None = None,
-    stride: int | None = None,
+    symmetric: bool = False,
+    free: Mapping[int, int] | None = None,
 ) -> None:
-    """Write `model`, which maps one batch like `example` to the tensors named `outputs`, with a free batch size.
+    """Write `model`, which maps one batch like `example` to the tensors named `outputs`.
 
-    With `calibration`, batches of typical inputs, the file computes in int8. With `stride`, a (B, H, W, C) input's
-    height and width are free too, in multiples of it.
+    With `calibration`, batches of typical inputs, the file computes in int8. `free` maps each of the input's axes
+    whose length may vary to what that length is a multiple of.
     """
-    check_target(out)
     onnx = require("onnx", "export")
     require("onnxscript", "export")
-    free: dict = {0: torch.export.Dim("batch")}
-    if stride:
-        free |= {1: stride * torch.export.Dim("rows"), 2: stride * torch.export.Dim("columns")}
-    example = torch.cat([example[:1]] * 2)  # tracing would take a size of 1 for a constant
+    lengths = {axis: torch.export.Dim(AXES[axis]) for axis in free or {}}
+    dimensions = {axis: lengths[axis] if step == 1 else step * lengths[axis] for axis, step in (free or {}).items()}
+    if 0 in dimensions:
+        example = torch.cat([example[:1]] * 2)  # tracing would take a size of 1 for a constant
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about torch's own internals
         program = torch.onnx.export(
@@ -52,7 +71,7 @@ def export_onnx(
             (example,),
             input_names=[INPUT],
             output_names=list(outputs),
-            dynamic_shapes=(free,),
+            dynamic_shapes=(dimensions,) if dimensions else None,
             opset_version=OPSET,
             verbose=False,
         )
@@ -64,7 +83,8 @@ def export_onnx(
     if calibration is not None:
         from .quantisation import quantise
 
-        quantise(exported, (batch.contiguous().numpy() for batch in calibration))
+        quantise(exported, (batch.contiguous().numpy() for batch in calibration), symmetric)
     onnx.helper.set_model_props(exported, card.metadata())
     out.parent.mkdir(parents=True, exist_ok=True)
     write_sealed(out, exported.SerializeToString())
+    print(f"Wrote {out} ({out.stat().st_size / 1e6:.2f} MB)")
