@@ -4,6 +4,7 @@ const run = JSON.parse($("run").textContent);
 const jpegs = $("jpegs").textContent.split("\n");
 const {classes, findings} = run;
 const labels = classes.map((_, label) => label);
+const edition = `${run.date} ${run.source} ${findings.length}`;  // tells this report from others, even at its path
 const PAGE = 120, SURVEYS = 6, BINS = 200;
 const FILTERS = ["search", "least", "order", "review"];
 
@@ -40,9 +41,11 @@ function remember(key, value) {
   }
 }
 
+const faultKey = kind => `${edition} ${kind.name}`;
+
 function recallAll() {
   for (const finding of findings) finding.mark = recall(finding.id) ?? "unmarked";
-  for (const kind of classes) kind.fault = (recall(`fault:${kind.name}`) ?? String(kind.fault)) === "true";
+  for (const kind of classes) kind.fault = (recall(faultKey(kind)) ?? String(kind.fault)) === "true";
 }
 
 const isFault = finding => classes[finding.label].fault;
@@ -59,7 +62,6 @@ function toggleMark(finding, mark) {
 // What the reader looks at. It lives in the browser's history, so Back and a reload bring it back.
 
 const EVERYTHING = {hidden: [], search: "", least: "", order: "faults", review: "", cards: PAGE, open: null};
-const edition = `${run.date} ${findings.length}`;  // a view of a report that has since been replaced is of no use
 const savedView = () => history.state?.edition === edition ? history.state.view : EVERYTHING;
 let view = savedView();
 let chosen = [];
@@ -110,7 +112,7 @@ function classRow(kind, label) {
   const toggle = () => labels.filter(other => view.hidden.includes(other) !== (other === label));
   kind.shownBox = element("input", {type: "checkbox", onchange: () => filter({hidden: toggle()})});
   kind.faultBox = element("input", {type: "checkbox", ariaLabel: `${kind.name} is a fault`, onchange() {
-    remember(`fault:${kind.name}`, kind.fault = this.checked);
+    remember(faultKey(kind), kind.fault = this.checked);
     filter({});
   }});
   const name = element("label", {}, kind.shownBox, swatch(label), span("", kind.name));
@@ -138,7 +140,8 @@ function showCounts() {
       "The others are in findings.csv.",
   ].filter(Boolean).join(" ");
   const [confirmed, rejected, unmarked] = ["confirmed", "rejected", "unmarked"].map(mark => marked(mark).length);
-  $("progress").textContent = `${number(confirmed)} confirmed, ${number(rejected)} rejected, ${number(unmarked)} unmarked`;
+  $("progress").textContent =
+    `${number(confirmed)} confirmed, ${number(rejected)} rejected, ${number(unmarked)} unmarked`;
   $("download").disabled = $("print").disabled = !confirmed;
 }
 
@@ -162,7 +165,9 @@ function groups(items, key) {
 
 const inSurvey = finding => finding.survey !== undefined;
 const lengths = new Map();
-for (const {survey, length} of findings.filter(inSurvey)) lengths.set(survey, Math.max(length, lengths.get(survey) ?? 1));
+for (const {survey, length} of findings.filter(inSurvey)) {
+  lengths.set(survey, Math.max(length, lengths.get(survey) ?? 1));
+}
 
 function lane(label, members, length) {
   const bins = Array(BINS).fill(0);
@@ -281,7 +286,8 @@ function showViewer() {
 
 function onViewerKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const step = {ArrowLeft: -1, ArrowRight: 1}[event.key], mark = {c: "confirmed", r: "rejected"}[event.key.toLowerCase()];
+  const step = {ArrowLeft: -1, ArrowRight: 1}[event.key];
+  const mark = {c: "confirmed", r: "rejected"}[event.key.toLowerCase()];
   if (step) openFinding(neighbour(step));
   if (mark) toggleMark(findings[view.open], mark);
   if (step || mark) event.preventDefault();
