@@ -18,13 +18,20 @@ from torch import Tensor
 from torchvision.ops import box_convert
 from torchvision.transforms.functional import to_tensor
 
-from yolo_lite import losses
-from yolo_lite.assigner import Assignment, Targets, assign
-from yolo_lite.blocks import HetConv
-from yolo_lite.workflow.common.data.synthetic import CLASSES, draw_scene
-from yolo_lite.workflow.common.plots import figure
-from yolo_lite.workflow.inference.detector import load_model
-from yolo_lite.yolov8 import BINS, YOLO, Predictions
+from yolo_lite import (
+    BINS,
+    CLASSES,
+    YOLO,
+    Assignment,
+    HetConv,
+    Predictions,
+    Targets,
+    assign,
+    draw_scene,
+    figure,
+    load_model,
+    losses,
+)
 
 IMAGES = Path(__file__).parent / "images"
 SCENE_SEED = 3  # a scene with all four states

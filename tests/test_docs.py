@@ -3,6 +3,7 @@
 import ast
 import re
 import shutil
+from functools import cache
 from pathlib import Path
 from unittest import mock
 from urllib.parse import unquote
@@ -10,12 +11,7 @@ from urllib.parse import unquote
 import pytest
 import torch
 
-from yolo_lite import build_model
-from yolo_lite.criterion import BOX_LOSSES
-from yolo_lite.models import MODELS
-from yolo_lite.workflow.common.data.synthetic import CLASSES, write_dataset
-from yolo_lite.workflow.common.weights import ModelCard, save_weights
-from yolo_lite.workflow.experiments.tables import TABLES
+from yolo_lite import BOX_LOSSES, CLASSES, MODELS, TABLES, ModelCard, build_model, save_weights, write_dataset
 from yolo_lite.workflow.inference.export import export
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +19,7 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
+CODE_LINK = re.compile(r"\[`([^`]+)`\]\(\.\./(\S+?\.py)\)")
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -82,9 +79,42 @@ def defined(body):
 
 
 def test_every_function_and_test_that_paper_to_code_names_exists():
-    links = re.findall(r"\[`([^`]+)`\]\(\.\./(\S+?\.py)\)", PAGES["docs/papers.md"])
+    links = CODE_LINK.findall(PAGES["docs/papers.md"])
     names = {file: set(defined(ast.parse((ROOT / file).read_bytes()).body)) for file in {file for _, file in links}}
     assert links and [(name, file) for name, file in links if name not in names[file]] == []
+
+
+@cache
+def mentions(*patterns):
+    """For each name that these files define at their top, the names and strings in its definition."""
+    found = {}
+    for path in (path for pattern in patterns for path in ROOT.glob(pattern)):
+        for node in ast.parse(path.read_bytes()).body:
+            parts = [vars(part) for part in ast.walk(node)]
+            words = {word for part in parts for key in ("id", "attr", "value") if type(word := part.get(key)) is str}
+            for name in defined([node]):
+                found.setdefault(name, set()).update(words)
+    return found
+
+
+def reached(test, file, package):
+    """The names that a test can lead to. Names are taken for their spelling alone, so this errs towards more."""
+    own = mentions(file)
+    folder = f"{package}/**/*.py" if "workflow" in file else f"{package}/*.py"
+    others, seen, waiting = mentions(folder, "tests/*/[!t]*.py", "tests/*/tiny.py"), set(), {test}
+    while waiting:
+        seen |= waiting
+        waiting = {word for name in waiting for word in own.get(name, others.get(name, ()))} - seen
+    return seen
+
+
+def test_each_test_that_paper_to_code_cites_leads_to_its_rows_code():
+    for row in PAGES["docs/papers.md"].splitlines():
+        if row.startswith("|") and (links := CODE_LINK.findall(row)):
+            code = {name.partition(".")[0]: file for name, file in links if not file.startswith("tests/")}
+            package = min(code.values()).partition("/")[0]
+            each = [reached(name, file, package) for name, file in links if file.startswith("tests/")]
+            assert all(names & code.keys() for names in each) and code.keys() <= set().union(*each), row
 
 
 @pytest.mark.parametrize(("paper", "equations", "figures", "tables"), [(1, 14, 13, 6), (2, 18, 8, 7)])
