@@ -1,6 +1,8 @@
 """Run an exported detector with only NumPy, Pillow and ONNX Runtime: no yolo-lite and no PyTorch.
 
 python examples/onnx_alone.py model.onnx photo.jpg
+
+The photo should show about what a training photo did. `Detector` also handles strips and wider views.
 """
 
 import json
@@ -29,16 +31,19 @@ def detect(model: str, photo: str, conf: float = 0.25) -> list[dict]:
     boxes = (boxes / ([width, height] * 2)).clip(0, 1) * (image.size * 2)
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
 
-    found = []
-    for name, score in zip(card["classes"], scores.T):
-        left = np.flatnonzero((score >= conf) & (areas > 0))
-        while len(left):  # non-maximum suppression: keep the surest, and drop what overlaps it by an IoU above 0.7
-            best = left[score[left].argmax()]
-            found.append({"label": name, "score": float(score[best]), "box": boxes[best].tolist()})
-            sides = np.minimum(boxes[left, 2:], boxes[best, 2:]) - np.maximum(boxes[left, :2], boxes[best, :2])
-            shared = sides.clip(min=0).prod(axis=1)
-            left = left[shared <= 0.7 * (areas[left] + areas[best] - shared)]
-    return sorted(found, key=lambda detection: -detection["score"])
+    # Non-maximum suppression: keep the surest, and drop what overlaps it by more than the card's IoU.
+    cells, labels = np.nonzero((scores >= conf) & (areas > 0)[:, None])
+    boxes, areas, scores = boxes[cells], areas[cells], scores[cells, labels]
+    found, left = [], np.argsort(-scores, kind="stable")
+    while len(left):
+        best, left = left[0], left[1:]
+        name = card["classes"][labels[best]]
+        found.append({"label": name, "score": float(scores[best]), "box": boxes[best].tolist()})
+        sides = np.minimum(boxes[left, 2:], boxes[best, 2:]) - np.maximum(boxes[left, :2], boxes[best, :2])
+        shared = sides.clip(min=0).prod(axis=1)
+        most = np.where(labels[left] == labels[best], card.get("iou", 0.7), card.get("iou_across", 1))
+        left = left[shared / (areas[left] + areas[best] - shared) <= most]
+    return found
 
 
 if __name__ == "__main__":
