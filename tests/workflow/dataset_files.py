@@ -69,6 +69,49 @@ def coco_document(split, prefix="", categories=()):
     }
 
 
+def labelme_document(boxes):
+    shapes = [
+        {"label": NAMES[c], "points": [[x2, y1], [x1, y2]], "group_id": None, "shape_type": "rectangle"}
+        for c, x1, y1, x2, y2 in boxes
+    ]
+    return {
+        "shapes": shapes,
+        "imagePath": "old name.jpg",
+        "imageData": None,
+        "imageHeight": HEIGHT,
+        "imageWidth": WIDTH,
+    }
+
+
+def cvat_text(split, extra=""):
+    """`extra` goes into each image."""
+    labels = "".join(f"<label><name>{name}</name><type>any</type></label>" for name in NAMES)
+    images = "".join(
+        f'<image name="{stem}.jpg" width="{WIDTH}" height="{HEIGHT}">{extra}'
+        + "".join(f'<box label="{NAMES[c]}" xtl="{a}" ytl="{b}" xbr="{x}" ybr="{y}"/>' for c, a, b, x, y in boxes)
+        + "</image>"
+        for stem, boxes in split.items()
+    )
+    return f"<annotations><meta><task><labels>{labels}</labels></task></meta>{images}</annotations>"
+
+
+def label_studio_tasks(split, prefix="/data/upload/1/0a1b2c3d-"):
+    def result(c, x1, y1, x2, y2):
+        value = {"x": x1 * 2.5, "y": y1 * 5, "width": (x2 - x1) * 2.5, "height": (y2 - y1) * 5, "rotation": 0}
+        size = {"original_width": WIDTH, "original_height": HEIGHT}
+        return {"type": "rectanglelabels", **size, "value": value | {"rectanglelabels": [NAMES[c]]}}
+
+    return [
+        {"data": {"photo": f"{prefix}{stem}.jpg"}, "annotations": [{"result": [result(*box) for box in boxes]}]}
+        for stem, boxes in split.items()
+    ]
+
+
+def csv_text(split):
+    rows = [[f"{stem}.jpg", WIDTH, HEIGHT, NAMES[c], *box] for stem, boxes in split.items() for c, *box in boxes]
+    return "filename,width,height,class,xmin,ymin,xmax,ymax\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
 def write_yolo(root, images, labels, split):
     write_images(root / images, split)
     for stem, boxes in split.items():

@@ -38,7 +38,8 @@ def roboflow_yolo(root):
     write_plain(root)
     splits = "train: ../train/images\nval: ../valid/images\ntest: ../test/images\n"
     write(root / "data.yaml", splits + "\nnc: 2\nnames: ['normal', 'missing']\n\nroboflow:\n  version: 1\n")
-    write_yolo(root.parent, "train/images", "train/labels", {"of-another-dataset": []})
+    if root.name == "set":
+        write_yolo(root.parent, "train/images", "train/labels", {"of-another-dataset": []})
 
 
 def roboflow_coco(root):
@@ -128,7 +129,77 @@ def folders_and_leftovers(root):
         write_images(root / folder, {"a": []})
 
 
+def darknet(root):
+    write_yolo(root, "data/obj", "data/obj", BOTH)
+    write(root / "cfg/states.txt", CLASS_LINES)
+    write(root / "data/monday.txt", "# first survey\ndata/obj/a.jpg  # blurred\ndata/obj/b.jpg\ndata/obj/c.jpg")
+    write(root / "data/test.txt", "/home/me/darknet/data/obj/d.jpg")
+    write(root / "cfg/clips.data", "classes= 2\ntrain = data/monday.txt\nvalid=data/test.txt\nnames = cfg/states.txt")
+    write(root / "cfg/coco.data", "train = /data/coco/trainvalno5k.txt\nnames = data/coco.names")
+    write(root / "data/coco.names", "person\nbicycle")
+
+
+def darknet_with_a_list_added(root):
+    write_yolo(root, "obj_train_data", "obj_train_data", BOTH)
+    write(root / "obj.names", CLASS_LINES)
+    write(root / "train.txt", "".join(f"data/obj_train_data/{stem}.jpg\n" for stem in TRAIN))
+    write(root / "obj.data", "classes = 2\ntrain = data/train.txt\nnames = data/obj.names\nbackup = backup/")
+    write(root / "val.txt", "d.jpg")
+
+
+def vott_voc(root):
+    write_voc(root, "JPEGImages", "Annotations", BOTH)
+    for name in NAMES:
+        write(root / f"ImageSets/Main/{name}_train.txt", "a.jpg 1\r\nb.jpg -1\r\nc.jpg -1")
+        write(root / f"ImageSets/Main/{name}_val.txt", "d.jpg 1")
+
+
+def makesense_yolo(root):
+    write_plain(root)
+    (root / "data.yaml").unlink()
+    write(root / "train/labels/labels.txt", CLASS_LINES)
+
+
+def fiftyone_yolo(root):
+    write_yolo(root, "images/one", "labels/one", TRAIN)
+    write_yolo(root, "images/two", "labels/two", VAL)
+    write(root / "dataset.yaml", "names: [normal, missing]\npath: /tmp/gone\ntrain: ./images/one/\nval: ./images/two/")
+
+
+def fiftyone_by_split(root):
+    for name, split in (("train", TRAIN), ("validation", VAL)):
+        write_yolo(root / name, "data", "data", split)
+        write(root / name / "dataset.yaml", "names: [normal, missing]")
+
+
+def datumaro_coco(root):
+    cvat_coco(root)
+    for task in ("image_info", "labels", "panoptic"):
+        document = coco_document(TRAIN) | {"annotations": [{"image_id": 0, "category_id": 9}]}
+        write(root / f"annotations/{task}_Train.json", json.dumps(document))
+
+
+def coco_named_like_another_task(root):
+    write_coco(root, "photos", "labels_train.json", TRAIN)
+    write_coco(root, "photos", "labels_val.json", VAL)
+
+
+def lists_in_a_folder(root):
+    write_yolo(root, "images", "labels", BOTH)
+    write(root / "splits/train.txt", "a.jpg\nb.jpg\nc.jpg")
+    write(root / "splits/val.txt", "d.jpg")
+    write(root / "clips.names", CLASS_LINES)
+
+
+def cameras_notes_beside_the_photos(root):
+    roboflow_voc(root)
+    write(root / "train/a.json", '{"exposure": 3}')
+    write(root / "train/a.yml", "%YAML:1.0\n\t[")
+
+
 SPLIT_LAYOUTS = [
+    *(darknet, darknet_with_a_list_added, vott_voc, makesense_yolo, fiftyone_yolo, fiftyone_by_split, datumaro_coco),
+    *(coco_named_like_another_task, lists_in_a_folder, cameras_notes_beside_the_photos),
     *(write_plain, roboflow_yolo, roboflow_coco, roboflow_voc, images_first, paths_of_another_computer, image_lists),
     *(unpacked_into_a_folder, cvat_yolo, cvat_coco, standard_coco, coco_of_one_folder, standard_voc),
     *(voc_with_class_folders, folders_and_leftovers),
@@ -182,10 +253,11 @@ def plain(tmp_path):
     return write_plain(tmp_path)
 
 
+@pytest.mark.parametrize("inner", [".", "export/export"])  # as Windows unpacks an archive that holds a folder
 @pytest.mark.parametrize("layout", SPLIT_LAYOUTS)
-def test_layouts_with_splits(tmp_path, layout):
+def test_layouts_with_splits(tmp_path, layout, inner):
     root = tmp_path / "set"
-    layout(root)
+    layout(root / inner)
     before = snapshot(tmp_path)
     train, val = load_dataset(root), load_dataset(root, "valid")
     assert_holds(train, TRAIN)
@@ -219,6 +291,52 @@ def test_the_root_is_the_dataset_and_not_the_folder_of_a_distant_yaml(tmp_path):
     write_plain(tmp_path / "datasets/clips")
     file = write(tmp_path / "clips.yaml", "path: datasets/clips\ntrain: train/images\nnames: [normal, missing]")
     assert load_dataset(file).root == tmp_path / "datasets/clips"
+
+
+def test_a_relative_path_may_start_from_the_current_folder(tmp_path, monkeypatch):
+    write_plain(tmp_path / "datasets/clips")
+    file = write(tmp_path / "cfg/clips.yaml", "path: datasets/clips\ntrain: train/images\nnames: [normal, missing]")
+    monkeypatch.chdir(tmp_path / "datasets")
+    with pytest.raises(ValueError, match="Tried") as refusal:
+        load_dataset(file)
+    for tried in ("datasets/datasets/clips/train/images", "cfg/train/images"):
+        assert str(tmp_path / tried) in str(refusal.value)
+    monkeypatch.chdir(tmp_path)
+    assert_holds(load_dataset(file), TRAIN)
+
+
+def predicted(root, photos):
+    """What `predict --labels` leaves."""
+    write_yolo(root, "pictures", "labels", TRAIN)
+    write_images(root / "images", photos)
+    write(root / "classes.txt", CLASS_LINES)
+    write(root / "detections.json", "[]")
+    write(root / "results.json", '[{"image_id": 1, "category_id": 0, "bbox": [1, 2, 3, 4], "score": 0.5}]')
+    return root
+
+
+@pytest.mark.parametrize("description", [None, "train: images", "train: ."])
+def test_predicted_labels_go_with_the_clean_photos(tmp_path, description):
+    predicted(tmp_path, TRAIN)
+    if description:
+        write(tmp_path / "data.yaml", description)
+    dataset = load_dataset(tmp_path)
+    assert_holds(dataset, TRAIN)
+    assert {sample.path.parent.name for sample in dataset.samples} == {"images"}
+
+
+@pytest.mark.parametrize("given", [".", "pictures"])
+@pytest.mark.parametrize("frames", [{}, VAL])
+def test_drawn_pictures_never_stand_in_for_photos(tmp_path, given, frames):
+    write_yolo(predicted(tmp_path, {}), "images/run.mp4", "labels/run.mp4", frames)
+    with pytest.raises(ValueError, match="drew its boxes into these pictures"):
+        load_dataset(tmp_path / given)
+
+
+def test_a_users_own_folder_of_pictures_is_read(tmp_path):
+    write_yolo(tmp_path, "pictures", "labels", TRAIN)
+    write(tmp_path / "classes.txt", CLASS_LINES)
+    assert_holds(load_dataset(tmp_path), TRAIN)
 
 
 def test_a_stray_path_in_a_list_does_not_widen_the_dataset(tmp_path):
@@ -255,6 +373,10 @@ def test_names_match_across_systems(tmp_path):
         "1;0,5;0,5;0,5;0,5",
         "1.0 .5 5e-1 +0.5 0.50",
         "# class x y w h\n1 0.5 0.5 0.5 0.5  # checked",
+        "1 0.5 0.5 0.5 0.5 0.87",
+        "1 0.5 0.5 0.5 0.5 12",
+        "1 0.5 0.5 0.5 0.5 0.87 1",
+        "1 0.5 0.5 -0.5 0.5",
         "1 0.25 0.25 0.75 0.3 0.5 0.75",
         "1 0.5 0.5 0.5 0.5\n1 0.5 0.5 0.5 0.5",
     ],
@@ -280,8 +402,8 @@ def test_keypoints_are_not_read_as_a_polygon(plain):
         ("1 nan 0.5 0.2 0.2", "'nan' is not a number"),
         ("missing 0.5 0.5 0.2 0.2", "'missing' is not a number"),
         ("1 0.5 0.5 0.2", "4 values"),
-        ("1 0.5 0.5 0.2 0.2 0.9", "6 values"),
-        ("1 0.5 0.5 -0.2 0.2", "negative"),
+        ("1 0.5 0.5 0.2 0.2 37.5", "6 values"),  # an angle
+        ("Car 0.00 0 -1.58 587.01 173.33 614.12 200.12 1.65", "export the labels as"),
         ("1,0,5,0,5,0,2,0,2", "5 is not a share"),
     ],
 )
@@ -365,7 +487,7 @@ def edited_coco(root, edit):
     return root
 
 
-def test_coco_crowds_are_skipped_and_polygons_serve_as_boxes(tmp_path, caplog):
+def test_coco_crowds_are_kept_apart_and_polygons_serve_as_boxes(tmp_path, caplog):
     def edit(document):
         document["annotations"][2].update(bbox=[], segmentation=[[10, 5, 30, 5, 20, 15]], image_id="1")
         document["annotations"].append({"image_id": 2, "category_id": 9, "bbox": [0, 0, 9, 9], "iscrowd": 1})
@@ -373,7 +495,9 @@ def test_coco_crowds_are_skipped_and_polygons_serve_as_boxes(tmp_path, caplog):
     dataset = load_dataset(edited_coco(tmp_path, edit))
     assert_holds(dataset, TRAIN)
     assert dataset.classes == NAMES  # ids 9 and 10, in numerical order
-    assert "crowd regions, skipped: 1" in caplog.text
+    assert [sample.crowd_boxes.tolist() for sample in dataset.samples] == [[], [], [[0, 0, 9, 9]]]
+    assert dataset.samples[2].crowd_labels.tolist() == [0]
+    assert "crowd regions, neither taught nor scored: 1" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,19 @@ import pytest
 from tests.workflow.dataset_files import (
     TRAIN,
     coco_document,
+    csv_text,
+    cvat_text,
+    label_studio_tasks,
+    labelme_document,
     save,
     texture,
+    voc_text,
     write,
-    write_coco,
-    write_voc,
+    write_images,
     write_yolo,
 )
 from yolo_lite.workflow.common.data.dataset import load_dataset
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.images import image_shape, read_image
 
 ROUNDS = 120 * int(os.environ.get("YOLO_LITE_FUZZ", 1))
@@ -28,6 +33,19 @@ TOKENS = [
     *(b"[", b"]", b"{", b"}", b":", b'"', b"<", b">", b"&a", b"*a", b"null", b"<object/>", "扣".encode()),
 ]
 VALUES = [None, True, -1, 0, 1.5, 1e308, 10**400, float("nan"), "", "x", "\ud800", "\0", [], [[]], [1, 2, 3, 4], {}]
+DOCUMENTS = {
+    "coco.json": coco_document(TRAIN),
+    "a.json": labelme_document(TRAIN["a"]),
+    "tasks.json": label_studio_tasks(TRAIN, ""),
+}
+OTHER_SHAPES = (
+    '<ellipse label="normal" cx="9" cy="9" rx="4" ry="2" rotation="30"/><polygon label="normal" points="1,2;5,3;4,8"/>'
+)
+TEXTS = {name: json.dumps(document) for name, document in DOCUMENTS.items()} | {
+    "a.xml": voc_text(TRAIN["a"]),
+    "cvat.xml": cvat_text(TRAIN, OTHER_SHAPES),
+    "boxes.csv": csv_text(TRAIN),
+}
 
 
 def damaged(content, rng):
@@ -43,6 +61,7 @@ def loads_soundly(root):
     try:
         dataset = load_dataset(root)
     except (ValueError, OSError) as error:
+        assert isinstance(error, UserError | OSError), error
         assert re.match(r"(\w:)?[/\\]", str(error)), error
         return False
     for sample in dataset.samples:
@@ -52,13 +71,17 @@ def loads_soundly(root):
     return True
 
 
-@pytest.mark.parametrize("name", ["a.txt", "data.yaml", "train.txt", "classes.txt", "a.xml", "coco.json"])
+@pytest.mark.parametrize("name", ["a.txt", "data.yaml", "train.txt", "classes.txt", "obj.data", *TEXTS])
 def test_damaged_text(tmp_path, caplog, name):
     caplog.set_level(logging.ERROR)
-    if name == "a.xml":
-        write_voc(tmp_path, ".", ".", TRAIN)
-    elif name == "coco.json":
-        write_coco(tmp_path, ".", name, TRAIN)
+    if name in TEXTS:
+        write_images(tmp_path, TRAIN)
+        write(tmp_path / name, TEXTS[name])
+    elif name == "obj.data":
+        write_yolo(tmp_path, ".", ".", TRAIN)
+        write(tmp_path / "states", "normal\nmissing\n")
+        write(tmp_path / "photos", "a.jpg\nb.jpg\n")
+        write(tmp_path / name, "train = photos\nvalid = photos\nnames = states\n")
     else:
         write_yolo(tmp_path, ".", ".", TRAIN)
         write(tmp_path / "classes.txt", "normal\nmissing\n")
@@ -72,18 +95,19 @@ def test_damaged_text(tmp_path, caplog, name):
     assert outcomes == {True, False}
 
 
-def test_coco_with_values_of_the_wrong_type(tmp_path, caplog):
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_json_with_values_of_the_wrong_type(tmp_path, caplog, name):
     caplog.set_level(logging.ERROR)
-    write_coco(tmp_path, ".", "coco.json", TRAIN)
+    write_images(tmp_path, TRAIN)
     rng, outcomes = random.Random(0), set()
     for _ in range(ROUNDS):
-        document = parent = coco_document(TRAIN)
-        key = rng.choice(list(parent))
-        while isinstance(parent[key], dict | list) and rng.random() < 0.9:
+        document = parent = json.loads(TEXTS[name])
+        key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+        while isinstance(parent[key], dict | list) and parent[key] and rng.random() < 0.9:
             parent = parent[key]
             key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
         parent[key] = rng.choice(VALUES)
-        write(tmp_path / "coco.json", json.dumps(document))
+        write(tmp_path / name, json.dumps(document))
         outcomes.add(loads_soundly(tmp_path))
     assert outcomes == {True, False}
 

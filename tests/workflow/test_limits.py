@@ -1,6 +1,7 @@
 """Input past a limit is refused quickly and cheaply, and large honest input loads."""
 
 import json
+import os
 import struct
 import subprocess
 import sys
@@ -8,7 +9,17 @@ import zlib
 
 import pytest
 
-from tests.workflow.dataset_files import TRAIN, coco_document, voc_text, write, write_images
+from tests.workflow.dataset_files import (
+    TRAIN,
+    coco_document,
+    csv_text,
+    cvat_text,
+    label_studio_tasks,
+    labelme_document,
+    voc_text,
+    write,
+    write_images,
+)
 from yolo_lite.workflow.common.data.dataset import load_dataset
 from yolo_lite.workflow.common.formats.documents import MAX_JSON_BYTES, MAX_LABEL_BYTES, MAX_LIST_BYTES, MAX_YAML_BYTES
 from yolo_lite.workflow.common.formats.labels import MAX_BOXES, MAX_CLASSES
@@ -41,17 +52,26 @@ def rows(count):
 
 
 def excesses():
-    """(file, its content or its size, part of the refusal)."""
+    """(file, its content or its size or both its start and its size, part of the refusal)."""
     aliases = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(20))
     entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 9}">' for n in range(20))
-    many = coco_document({"a": TRAIN["b"] * (MAX_BOXES + 1)})
+    many = {"a": TRAIN["b"] * (MAX_BOXES + 1)}
     return [
         ("a.jpg", png_header(20_000, 20_000), "250,000,000 pixels"),
         ("a.jpg", png_header(10**6, 10**6), "250,000,000 pixels"),
         ("a.txt", rows(MAX_BOXES + 1), "10,000 an image"),
         ("a.txt", "0\n" * 4_000_000, "10,000 an image"),
         ("a.xml", voc_text(TRAIN["b"] * (MAX_BOXES + 1)), "10,000 an image"),
-        ("coco.json", json.dumps(many), "10,000 an image"),
+        ("coco.json", json.dumps(coco_document(many)), "10,000 an image"),
+        ("a.json", json.dumps(labelme_document(many["a"])), "10,000 an image"),
+        ("tasks.json", json.dumps(label_studio_tasks(many)), "10,000 an image"),
+        ("cvat.xml", cvat_text(many), "10,000 an image"),
+        ("boxes.csv", csv_text(many), "10,000 an image"),
+        ("boxes.csv", csv_text({}) + "a" * 10**6, "field limit"),
+        ("boxes.csv", (csv_text({}), MAX_LIST_BYTES + 1), "limit of 256 MB"),
+        ("cvat.xml", ("<annotations>", MAX_LIST_BYTES + 1), "limit of 256 MB"),
+        ("a.json", ('{"shapes": ', MAX_LIST_BYTES + 1), "limit of 256 MB"),
+        ("cvat.xml", "<annotations>" * 1_000_000, "32 levels"),
         ("a.txt", "2000000000 0.5 0.5 0.1 0.1", "class 2e+09"),
         ("classes.txt", "\n".join(map(str, range(MAX_CLASSES + 1))), "limit of 10,000"),
         ("data.yaml", "nc: 2000000000", "limit of 10,000"),
@@ -73,11 +93,11 @@ def test_refusals_under_a_cap_on_memory_and_time(tmp_path):
     cases = {tmp_path / str(number): case for number, case in enumerate(excesses())}
     for root, (name, content, _) in cases.items():
         write_images(root, ["a"])
-        if name not in ("a.xml", "coco.json"):
+        if not name.endswith((".xml", ".json", ".csv")):
             write(root / "a.txt", rows(1))
-        if isinstance(content, int):
-            with (root / name).open("wb") as file:
-                file.truncate(content)  # sparse: it takes no room
+        if isinstance(content, int | tuple):
+            start, size = content if isinstance(content, tuple) else ("", content)
+            os.truncate(write(root / name, start), size)  # sparse: it takes no room
         else:
             write(root / name, content)
     result = subprocess.run([sys.executable, "-c", UNDER_A_CAP, *cases], capture_output=True, text=True, timeout=120)

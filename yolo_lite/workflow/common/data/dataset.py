@@ -1,9 +1,11 @@
-"""`load_dataset`: one split of a YOLO, COCO or Pascal VOC dataset, read as it lies."""
+"""`load_dataset`: one split of a dataset of any format, read as it lies."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.formats.labels import Box, Source, pixel_boxes
@@ -54,9 +56,13 @@ def read_split(source: Source, split: str, problems: Problems) -> Dataset:
         with problems.catching():
             shape = image_shape(image)
             boxes = pixel_boxes(labels, image, shape, problems) if labels else []
+            crowds = []
+            if labels and labels.crowds:
+                crowds = pixel_boxes(replace(labels, boxes=list(labels.crowds)), image, shape, problems)
+                problems.warn("crowd regions, neither taught nor scored", labels.file, len(crowds))
             if labels and (unknown := sorted({box.name for box in boxes} - position.keys())):
                 raise UserError(f"{labels.file}: {unknown} are not among the dataset's classes, {source.classes}")
-            samples.append(_sample(image, shape, boxes, position))
+            samples.append(Sample(image, shape, *_tensors(boxes, position), *_tensors(crowds, position)))
 
     if len(unlabelled) == len(source.splits[split]):
         problems.error(f"{unlabelled[0].parent}: no labels found for any image of the {split} split")
@@ -66,7 +72,7 @@ def read_split(source: Source, split: str, problems: Problems) -> Dataset:
     return Dataset(samples, source.classes, source.root)
 
 
-def _sample(image: Path, shape: tuple[int, int], boxes: list[Box], position: dict[str, int]) -> Sample:
+def _tensors(boxes: list[Box], position: dict[str, int]) -> tuple[Tensor, Tensor]:
     corners = np.array([box[1:] for box in boxes], dtype=np.float32).reshape(-1, 4)
     labels = np.array([position[box.name] for box in boxes], dtype=np.int64)
-    return Sample(image, shape, torch.from_numpy(corners), torch.from_numpy(labels))
+    return torch.from_numpy(corners), torch.from_numpy(labels)

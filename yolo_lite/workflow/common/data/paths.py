@@ -4,9 +4,10 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from yolo_lite.workflow.common.errors import UserError
 
@@ -17,7 +18,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
-LABEL_FOLDERS = {"labels", "label", "annotations", "annotation", "xmls", "xml"}
+LABEL_FOLDERS = {"labels", "label", "annotations", "annotation", "xmls", "xml", "jsons", "json"}
 _FILLERS = IMAGE_FOLDERS | LABEL_FOLDERS | {"obj", "data", "dataset", "set", "split", "instances", "coco"}
 
 
@@ -59,8 +60,30 @@ def path_parts(written: str) -> list[str]:
     return [part for part in re.split(r"[/\\]", written[-4096:]) if part not in ("", ".")]
 
 
+def address_path(address: str) -> str:
+    """The file in a web address, which for Label Studio's local files follows `?d=`."""
+    return address.partition("?d=")[2].partition("&")[0] or address.partition("?")[0]
+
+
+def upload_name(name: str) -> str:
+    """What a web server keeps of a file's name: no spaces, and few marks."""
+    return re.sub(r"[^-\w.]", "", composed(name).replace(" ", "_"))
+
+
+def names_before_upload(written: str) -> list[str]:
+    """The `upload_name`s that a name may stand for if Label Studio percent-encoded it or put a hash in front."""
+    name = re.split(r"[/\\]|\?d=", unquote(written))[-1]
+    plain = re.sub(r"^[0-9a-f]{8}(-|__)", "", name)
+    return [upload_name(each) for each in dict.fromkeys((name, plain))] if "%" in written or plain != name else []
+
+
 def locate(written: str, bases: Sequence[Path]) -> Path | None:
-    """The file or folder that a path in `data.yaml` or in a list of images stands for.
+    """The file or folder that a path in `data.yaml` or in a list of images stands for."""
+    return next((Path(place) for place in places_for(written, bases) if os.path.exists(place)), None)
+
+
+def places_for(written: str, bases: Sequence[Path]) -> Iterator[str]:
+    """Where a path may lead, the likeliest first.
 
     It is looked for under each of `bases` as written, and then without its first folders, which may be those of
     another computer. Roboflow's `../train/images` means `train/images`, so that reading comes first.
@@ -72,15 +95,14 @@ def locate(written: str, bases: Sequence[Path]) -> Path | None:
         if len(parts) - start <= 2 and split_named(parts[start - 1]):
             break  # `images` is not `test/images`
         readings.append("/".join(parts[start:]))
-    candidates = (os.path.abspath(os.path.join(base, reading)) for reading in readings for base in bases)
-    return next((Path(candidate) for candidate in candidates if os.path.exists(candidate)), None)
+    return (os.path.abspath(os.path.join(base, reading)) for reading in readings for base in bases)
 
 
 class ImageIndex:
     """A dataset's images by the ends of their paths, for label files that name an image but not its folder."""
 
     def __init__(self, root: Path, images: Sequence[Path]) -> None:
-        self.root = root
+        self.root, self.images = root, images
         self.named = splits_named(map(self.folders, images))
         self.by_ending: defaultdict[tuple[str, ...], list[Path]] = defaultdict(list)
         for image in images:
@@ -88,6 +110,13 @@ class ImageIndex:
             for name in (image.name, image.stem):  # VOC's lists leave the suffix out
                 for start in range(len(folders) + 1):
                     self.by_ending[(*folders[start:], composed(name))].append(image)
+
+    @cached_property
+    def by_upload_name(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for image in self.images:
+            found[upload_name(image.name)].append(image)
+        return found
 
     def folders(self, file: Path) -> tuple[str, ...]:
         """The folders between the root and a file."""
@@ -99,9 +128,12 @@ class ImageIndex:
 
     def find(self, written: str, listed_in: Path, split: str | None) -> Path:
         """The image whose path ends most like `written`. Among several, the one in `split` or nearest to the list."""
-        parts = path_parts(composed(written))
-        endings = (tuple(parts[start:]) for start in range(len(parts)))
-        found = next((self.by_ending[ending] for ending in endings if ending in self.by_ending), [])
+        readings = (path_parts(composed(reading)) for reading in (written, unquote(written)))
+        endings = (tuple(parts[start:]) for parts in readings for start in range(len(parts)))
+        found = next(filter(None, map(self.by_ending.get, endings)), None)
+        found = found or next(
+            filter(None, (self.by_upload_name.get(name) for name in names_before_upload(written))), None
+        )
         if not found:
             raise UserError(f"{listed_in}: its image {written:.200} is not in {self.root}")
         if len(found) == 1:

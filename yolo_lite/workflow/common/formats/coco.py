@@ -7,77 +7,79 @@ from typing import Any
 
 from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.images import exif_orientation, image_shape
 
-from .documents import read_json
-from .labels import Box, Labels, class_name, corner_box, limit_boxes, number
+from .documents import read_json, records
+from .labels import Box, Entry, Labels, Listing, class_name, limit_boxes, number, stated_shape
+from .shapes import around, turned
+
+# Beside its `instances` files, COCO's own download and Datumaro's list the same images again for these tasks.
+OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_", "labels_")
 
 
 @dataclass(frozen=True)
-class CocoImage:
+class _Image:
     """An entry of `images`, with its annotations."""
 
     file: Path
     entry: dict[str, Any]
     annotations: list[dict[str, Any]]
     categories: dict[str, str]  # id -> name
+    by_label_studio: bool
 
-    @property
-    def name(self) -> str:
-        return str(self.entry["file_name"])
-
-    def labels(self, problems: Problems) -> Labels:
-        """The boxes in pixels. A crowd is skipped: its box surrounds many objects and is none of them."""
-        where = f"{self.file}, image {self.name}"
+    def labels(self, image: Path, problems: Problems) -> Labels:
+        where = f"{self.file}, image {self.entry['file_name']}"
         limit_boxes(len(self.annotations), where)
-        boxes = []
+        shape, stretch = stated_shape(self.entry.get("height"), self.entry.get("width"), where), 1.0
+        # Label Studio shows a photo upright, but states its size as stored, and scales polygons by that size too.
+        if self.by_label_studio and exif_orientation(image) >= 5 and shape[::-1] == image_shape(image):
+            shape, stretch = shape[::-1], shape[0] / shape[1]
+        boxes: list[Box] = []
+        crowds: list[Box] = []
         for annotation in self.annotations:
-            if annotation.get("iscrowd") in (1, "1"):
-                problems.warn("crowd regions, skipped", self.file)
-                continue
             with problems.catching(f"{where}, annotation {annotation.get('id')!s:.40}"):
-                boxes.append(self._box(annotation))
-        shape = (0.0, 0.0)
-        with problems.catching(where):
-            shape = (number(self.entry.get("height") or 0), number(self.entry.get("width") or 0))
-        return Labels(self.file, boxes, shape=shape)
+                name, x1, y1, x2, y2 = box = self._box(annotation)
+                if stretch != 1 and annotation.get("segmentation"):
+                    box = Box(name, x1 * stretch, y1 / stretch, x2 * stretch, y2 / stretch)
+                (crowds if _is_crowd(annotation) else boxes).append(box)
+        return Labels(self.file, boxes, shape=shape, crowds=crowds)
 
     def _box(self, annotation: dict[str, Any]) -> Box:
         name = self.categories.get(category := _id(annotation.get("category_id")))
         if name is None:
             raise UserError(f"category {category:.40} is not among the categories")
-        bbox, polygons = annotation.get("bbox"), annotation.get("segmentation")
+        bbox, outline = annotation.get("bbox"), annotation.get("segmentation")
         if isinstance(bbox, list) and len(bbox) == 4:
             x, y, w, h = map(number, bbox)
-            return corner_box(name, x, y, x + w, y + h)
-        if not bbox and polygons and isinstance(polygons, list) and all(map(_is_polygon, polygons)):
-            values = [number(value) for polygon in polygons for value in polygon]
-            return Box(name, min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2]))
+            # CVAT gives a turned rectangle as it was before the turn. The box of an outline is around it already.
+            degrees = 0 if outline else number(_attributes(annotation).get("rotation") or 0, "rotation")
+            return turned(Box(name, x, y, x + w, y + h), degrees)
+        if not bbox and outline and isinstance(outline, list) and all(map(_is_polygon, outline)):
+            values = [number(value) for polygon in outline for value in polygon]
+            return around(name, zip(values[0::2], values[1::2]))
         raise UserError("its bbox is not [x, y, width, height]")
 
 
-@dataclass(frozen=True)
-class CocoFile:
-    images: list[CocoImage]
-    classes: list[str]  # in the order of their ids
-
-
-def read_coco(file: Path, problems: Problems) -> CocoFile | None:
-    """The file's images and classes, or None if it is JSON of some other kind."""
+def read_coco(file: Path, problems: Problems) -> Listing | None:
+    """None if it is JSON of some other kind. The classes are in the order of their ids."""
+    if file.name.startswith(OTHER_TASKS) and any(file.parent.glob("instances_*.json")):
+        return None
     document = read_json(file)
     if not isinstance(document, dict) or not {"images", "annotations"} <= document.keys():
         return None
-    categories = _entries(document, "categories", ("id", "name"), file)
-    entries = _entries(document, "images", ("id", "file_name"), file)
-    annotations = _entries(document, "annotations", ("image_id",), file)
+    categories = records(document, "categories", file, ("id", "name"))
+    entries = records(document, "images", file, ("id", "file_name"))
+    annotations = records(document, "annotations", file, ("image_id",))
     for key, listed in (("categories", categories), ("images", entries)):
         if repeated := [key for key, count in Counter(_id(entry["id"]) for entry in listed).items() if count > 1]:
             raise UserError(f"{file}: two `{key}` have the id {repeated[0]:.40}")
 
     try:
         names = {_id(category["id"]): class_name(category["name"]) for category in categories}
-    except ValueError as error:
+    except UserError as error:
         raise UserError(f"{file}: {error}") from None
-    images = {_id(entry["id"]): CocoImage(file, entry, [], names) for entry in entries}
+    by_label_studio = isinstance(info := document.get("info"), dict) and info.get("contributor") == "Label Studio"
+    images = {_id(entry["id"]): _Image(file, entry, [], names, by_label_studio) for entry in entries}
     for annotation in annotations:
         if image := images.get(key := _id(annotation["image_id"])):
             image.annotations.append(annotation)
@@ -92,17 +94,20 @@ def read_coco(file: Path, problems: Problems) -> CocoFile | None:
     }
     used = {_id(annotation.get("category_id")) for annotation in annotations}
     by_id = sorted(names, key=lambda key: (len(key), key))  # whole numbers as text, in numerical order
-    return CocoFile(list(images.values()), [names[key] for key in by_id if key in used or names[key] not in headings])
+    return Listing(
+        [Entry(str(image.entry["file_name"]), image.labels) for image in images.values()],
+        [names[key] for key in by_id if key in used or names[key] not in headings],
+    )
 
 
-def _entries(document: dict[str, Any], key: str, fields: tuple[str, ...], file: Path) -> list[dict[str, Any]]:
-    entries = document.get(key)
-    if not isinstance(entries, list):
-        raise UserError(f"{file}: it has no list of `{key}`")
-    for position, entry in enumerate(entries, 1):
-        if not isinstance(entry, dict) or any(entry.get(field) is None for field in fields):
-            raise UserError(f"{file}: entry {position} of `{key}` needs {' and '.join(fields)}")
-    return entries
+def _is_crowd(annotation: dict[str, Any]) -> bool:
+    """CVAT, which gives every shape an `occluded`, calls each painted mask a crowd although it is one object."""
+    painted = isinstance(annotation.get("segmentation"), dict) and "occluded" in _attributes(annotation)
+    return annotation.get("iscrowd") in (1, "1") and not painted
+
+
+def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
+    return attributes if isinstance(attributes := annotation.get("attributes"), dict) else {}
 
 
 def _id(value: object) -> str:

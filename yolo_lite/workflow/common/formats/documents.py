@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,21 +12,45 @@ from xml.etree import ElementTree
 import yaml
 
 from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.images import is_image
 
 MB = 2**20
 MAX_LABEL_BYTES = 16 * MB  # one image's labels, as text or XML
-MAX_LIST_BYTES = 256 * MB  # a list of images: some millions of them
+MAX_LIST_BYTES = 256 * MB  # a list of some millions of images, or of boxes as CSV or XML
 MAX_YAML_BYTES = 1 * MB
 MAX_JSON_BYTES = 2048 * MB  # four times COCO's training labels
 MAX_DEPTH = 32  # of YAML and XML
 
 
-def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> Iterator[str]:
-    """The lines of a UTF-8 file, without the space around them."""
+def peek(path: Path) -> str:
+    """The ASCII at a file's start in lower case, to tell its kind by. Reading it reports a wrong encoding."""
+    if not os.path.isfile(path):
+        return ""
+    with path.open("rb") as file:
+        return file.read(2**16).replace(b"\0", b"").decode("ascii", "ignore").lower()
+
+
+def read_text(path: Path, limit: int = MAX_LABEL_BYTES) -> io.StringIO:
     try:
-        return map(str.strip, io.StringIO(_read(path, limit).decode("utf-8-sig"), newline=None))
+        return io.StringIO(_read(path, limit).decode("utf-8-sig"), newline=None)
     except UnicodeDecodeError:
         raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> Iterator[str]:
+    """The lines of a UTF-8 file, without the space around them."""
+    return map(str.strip, read_text(path, limit))
+
+
+def read_image_list(path: Path) -> Iterator[str]:
+    """The images that a text file names, one a line, without its `#` comments. A name may hold a `#` too."""
+    for line in read_lines(path, MAX_LIST_BYTES):
+        if line.startswith("#") and not os.path.isfile(path.parent / line):
+            continue
+        if is_image(before := re.split(r"\s#", line, maxsplit=1)[0].strip().strip('"')):
+            yield before
+        elif line := line.strip('"'):
+            yield line
 
 
 def read_yaml(path: Path) -> Any:
@@ -43,8 +69,8 @@ def read_yaml(path: Path) -> Any:
         raise UserError(f"{path}: cannot read the YAML: {error}") from None
 
 
-def read_json(path: Path) -> Any:
-    data = _read(path, MAX_JSON_BYTES)
+def read_json(path: Path, limit: int = MAX_JSON_BYTES) -> Any:
+    data = _read(path, limit)
     try:
         return json.loads(data)
     except RecursionError:
@@ -53,8 +79,19 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path}: cannot read the JSON: {error}") from None
 
 
-def read_xml(path: Path) -> ElementTree.Element:
-    data = _read(path, MAX_LABEL_BYTES)
+def records(parent: object, key: str, where: object, fields: tuple[str, ...] = ()) -> list[dict[str, Any]]:
+    """A JSON object's list of objects, each of which has `fields`."""
+    entries = parent.get(key) if isinstance(parent, dict) else None
+    if not isinstance(entries, list):
+        raise UserError(f"{where}: it has no list of `{key}`")
+    for position, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict) or any(entry.get(field) is None for field in fields):
+            raise UserError(f"{where}: entry {position} of `{key}` needs {' and '.join(fields) or 'to be an object'}")
+    return entries
+
+
+def read_xml(path: Path, limit: int = MAX_LABEL_BYTES) -> ElementTree.Element:
+    data = _read(path, limit)
     parser = ElementTree.XMLParser(target=_BoundedTree())
     try:
         # A refusal takes effect when its piece ends, so small pieces keep it quick.

@@ -1,8 +1,9 @@
-"""What the three formats have in common: an image's labels as written, and the rules that make boxes of them."""
+"""What all formats have in common: an image's labels as written, and the rules that make boxes of them."""
 
 import math
 import unicodedata
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ MAX_CLASSES = 10_000
 
 
 class Box(NamedTuple):
-    """A class name and corners."""
+    """The row that every reader yields: a class name and two opposite corners."""
 
     name: str
     x1: float
@@ -34,6 +35,24 @@ class Labels:
     boxes: list[Box]
     relative: bool = False  # corners are shares of the image's sides, not pixels
     shape: tuple[float, float] = (0, 0)  # the image's (height, width) according to the file; 0 if it does not say
+    crowds: Sequence[Box] = ()  # regions of many objects that have no boxes of their own
+
+
+class Entry(NamedTuple):
+    """An image in a label file that lists many."""
+
+    name: str  # its path, as written there
+    read: Callable[[Path, Problems], Labels]  # given the image's file
+    split: str | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A label file that lists many images."""
+
+    entries: list[Entry]
+    classes: Sequence[str] = ()  # if it declares them
+    omits_background: bool = False  # it has no entry for an image without objects
 
 
 @dataclass(frozen=True)
@@ -46,15 +65,24 @@ class Source:
     read: Callable[[Path, Problems], Labels | None]  # an image -> its labels, or None if it has no label file
 
 
-def number(value: object) -> float:
+def number(value: object, field: str = "") -> float:
     """A finite number, from a number or from text with a decimal point or comma."""
     try:
         result = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         result = math.nan
-    if not math.isfinite(result):
-        raise UserError(f"{value!r:.40} is not a number")
+    if isinstance(value, bool) or not abs(result) < 1e30:  # so that sums and products stay finite too
+        raise UserError(
+            f"{field} is missing" if field and value is None else f"{field} {value!r:.40} is not a number".lstrip()
+        )
     return result
+
+
+def stated_shape(height: object, width: object, where: object) -> tuple[float, float]:
+    try:
+        return number(height or 0, "the height"), number(width or 0, "the width")
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
 
 
 def class_name(value: object) -> str:
@@ -67,10 +95,26 @@ def class_name(value: object) -> str:
     return composed(name)
 
 
-def corner_box(name: str, x1: float, y1: float, x2: float, y2: float) -> Box:
-    if x2 < x1 or y2 < y1:
-        raise UserError("the box has a negative width or height")
-    return Box(name, x1, y1, x2, y2)
+def distinct_classes(names: Iterable[object], file: Path) -> list[str]:
+    """The classes that a file lists."""
+    try:
+        classes = [class_name(name) for name in names]
+    except UserError as error:
+        raise UserError(f"{file}: {error}") from None
+    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+        raise UserError(f"{file}: two classes are named {repeated[0]!r:.80}")
+    return classes
+
+
+def classes_in_use(images: Iterable[Path], read: Callable[[Path, Problems], Labels | None]) -> list[str]:
+    """The classes that occur, sorted. What is wrong with a file is reported when its split is read."""
+    names: set[str] = set()
+    ignored = Problems()
+    for image in images:
+        with ignored.catching():
+            if labels := read(image, ignored):
+                names.update(box.name for box in labels.boxes)
+    return sorted(names)
 
 
 def limit_boxes(count: int, where: object) -> None:
@@ -85,6 +129,10 @@ def pixel_boxes(labels: Labels, image: Path, shape: tuple[int, int], problems: P
         boxes = [Box(name, x1 * width, y1 * height, x2 * width, y2 * height) for name, x1, y1, x2, y2 in labels.boxes]
     else:
         boxes = _upright_boxes(labels, image, shape, problems)
+    backwards = sum(box.x2 < box.x1 or box.y2 < box.y1 for box in boxes)
+    problems.warn("boxes dragged backwards, read by their corners", labels.file, backwards)
+    if backwards:
+        boxes = [Box(name, min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)) for name, x1, y1, x2, y2 in boxes]
     distinct = dict.fromkeys(boxes)
     problems.warn("repeated boxes, read once", labels.file, len(boxes) - len(distinct))
 
@@ -108,7 +156,12 @@ def _upright_boxes(labels: Labels, image: Path, shape: tuple[int, int], problems
         raise UserError(f"{labels.file}: the boxes of {image.name} lie within 0 to 1, but this format counts pixels")
     if labels.shape == shape or not all(labels.shape) or not labels.boxes:
         return labels.boxes
-    if labels.shape != (width, height) or (orientation := exif_orientation(image)) < 5:
+    off, off_if_turned = (max(abs(a - b) for a, b in zip(labels.shape, sides)) for sides in (shape, shape[::-1]))
+    orientation = exif_orientation(image) if off_if_turned <= 1 and off_if_turned < off else 1
+    if orientation < 5 and off <= 1:  # a browser's rounding
+        problems.warn("stated sizes one pixel off, passed over", labels.file)
+        return labels.boxes
+    if orientation < 5:
         raise UserError(
             f"{labels.file}: it gives {image.name} as {labels.shape[1]:g} x {labels.shape[0]:g} pixels, "
             f"but the image is {width} x {height}; was it resized or turned after labelling?"

@@ -7,7 +7,9 @@ from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.errors import UserError
 
 from .documents import read_xml
-from .labels import Labels, class_name, corner_box, limit_boxes, number
+from .foreign import EXPORT
+from .labels import Box, Labels, class_name, limit_boxes, number, stated_shape
+from .shapes import turned
 
 
 def read_voc(file: Path, problems: Problems) -> Labels:
@@ -17,17 +19,19 @@ def read_voc(file: Path, problems: Problems) -> Labels:
     """
     annotation = read_xml(file)
     if annotation.tag != "annotation":
-        raise UserError(f"{file}: not Pascal VOC, which starts with <annotation>, but <{annotation.tag:.40}>")
+        raise UserError(f"{file}: not Pascal VOC, which starts with <annotation>, but <{annotation.tag:.40}>; {EXPORT}")
     objects = annotation.findall("object")
     limit_boxes(len(objects), file)
     boxes = []
     for position, element in enumerate(objects, 1):
         with problems.catching(f"{file}, object {position}"):
+            if element.find("bndbox") is None:
+                raise UserError(f"it has no <bndbox>; {EXPORT}")
             corners = [number(_text(element, f"bndbox/{side}")) for side in ("xmin", "ymin", "xmax", "ymax")]
-            boxes.append(corner_box(class_name(_text(element, "name")), *corners))
-    shape = (0.0, 0.0)
-    with problems.catching(f"{file}, <size>"):
-        shape = (number(annotation.findtext("size/height") or 0), number(annotation.findtext("size/width") or 0))
+            # CVAT gives a turned rectangle as it was before the turn.
+            degrees = number(element.findtext("attributes/attribute[name='rotation']/value") or 0, "rotation")
+            boxes.append(turned(Box(class_name(_text(element, "name")), *corners), degrees))
+    shape = stated_shape(annotation.findtext("size/height"), annotation.findtext("size/width"), file)
     return Labels(file, boxes, shape=shape)
 
 

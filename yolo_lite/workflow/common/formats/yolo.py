@@ -9,7 +9,9 @@ from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.errors import UserError
 
 from .documents import read_lines
-from .labels import MAX_BOXES, Box, Labels, corner_box, limit_boxes, number
+from .foreign import EXPORT
+from .labels import MAX_BOXES, Box, Labels, limit_boxes, number
+from .shapes import around
 
 
 def read_yolo(file: Path, classes: Sequence[str], problems: Problems, keypoints: bool = False) -> Labels:
@@ -20,11 +22,21 @@ def read_yolo(file: Path, classes: Sequence[str], problems: Problems, keypoints:
     filled = ((line, text) for line, text in enumerate(read_lines(file), 1) if text and not text.startswith("#"))
     rows = list(islice(filled, MAX_BOXES + 1))
     limit_boxes(len(rows), file)
-    boxes = []
+    numbers = {}
     for line, text in rows:
         with problems.catching(f"{file}, line {line}"):
-            if fields := _fields(text):
-                boxes.append(_box([number(field) for field in fields[: 5 if keypoints else None]], classes))
+            if fields := _fields(text)[: 5 if keypoints else None]:
+                if len(fields) > 5 and re.search("[a-z]{3}", " ".join(fields), re.IGNORECASE):  # KITTI, DOTA
+                    raise UserError(f"a YOLO row is only numbers; {EXPORT}")
+                numbers[line] = [number(field) for field in fields]
+    # A tracker adds a score and an id to every row. One such row among others is a triangle.
+    tracked = all(len(row) == 7 and row[6] >= 1 and row[6] % 1 == 0 for row in numbers.values())
+    boxes = []
+    for line, row in numbers.items():
+        with problems.catching(f"{file}, line {line}"):
+            has_extra = (tracked or len(row) == 6) and (0 <= row[5] <= 1 or row[5] % 1 == 0)  # an angle is neither
+            boxes.append(_box(row[:5] if has_extra else row, classes))
+            problems.warn("scores and track ids after a box, passed over", file, has_extra)
     return Labels(file, boxes, relative=True)
 
 
@@ -47,6 +59,5 @@ def _box(row: list[float], classes: Sequence[str]) -> Box:
     name = classes[int(index)]
     if len(values) == 4:
         x, y, w, h = values
-        return corner_box(name, x - w / 2, y - h / 2, x + w / 2, y + h / 2)
-    xs, ys = values[0::2], values[1::2]
-    return Box(name, min(xs), min(ys), max(xs), max(ys))
+        return Box(name, x - w / 2, y - h / 2, x + w / 2, y + h / 2)
+    return around(name, zip(values[0::2], values[1::2]))
