@@ -4,7 +4,7 @@ import re
 import tempfile
 
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from tests.workflow.dataset_files import save, snapshot, texture, write, write_photos, write_plain
 from yolo_lite.__main__ import COMMANDS
@@ -28,13 +28,13 @@ def test_counts_and_sizes(data, capsys):
 
 def test_every_problem_is_listed_in_one_pass(data, capsys):
     write(data / "train/labels/a.txt", "".join(f"{label} 0.5 0.5 0.1 0.1\n" for label in range(9)))
-    write(data / "train/labels/c.txt", "0 0.5 0.5 0 0\n0 0.5 0.5 0.002 0.002")
+    write(data / "train/labels/c.txt", "0 0.5 0.5 0 0\n0 0.5 0.5 0.002 0.5")  # long, but thin
     write(data / "valid/labels/d.txt", "0 20 10 5 5")
     write(data / "valid/images/e.jpg", "no picture")
     file = save(texture(0), data / "train/images/b.jpg")
     write(file, file.read_bytes()[:-200])
     with pytest.raises(SystemExit) as stop:
-        check(data)
+        check(data, size=416)
     report = capsys.readouterr().out
     assert stop.value.code == 1 and "Errors: 10." in report
     expected = [f"a.txt, line {line}:" for line in range(3, 10)]
@@ -57,6 +57,34 @@ def test_photos_in_two_splits_are_named(tmp_path, capsys):
     assert "train/images/c.jpg (train)  =  val/images/d.jpg (val)" in report
     assert "val/images/e.jpg (val)  =  test/images/f.jpg (test)" in report
     assert "leaves out: 1" in report
+
+
+def test_copies_whose_labels_disagree_are_named_and_long_groups_cut_short(tmp_path, capsys):
+    train = {f"a{n}.jpg": texture(0) for n in range(9)} | {"b.jpg": texture(1), "rare.jpg": ImageOps.mirror(texture(1))}
+    root = write_photos(tmp_path / "set", train=train, val={"c.jpg": texture(2)}, test={"d.jpg": texture(0)})
+    write(root / "test/labels/d.txt", "0 0.2 0.2 0.3 0.3")
+    check(root, tmp_path / "out")
+    report = capsys.readouterr().out
+    assert "train/images/a2.jpg and 6 more (train)\n    =  test/images/d.jpg (test)" in report
+    assert "labels that disagree: 2" in report
+    assert "train/images/b.jpg (1 normal)  =  train/images/rare.jpg (1 missing)" in report
+    assert "test/images/d.jpg (1 normal, in other places)" in report
+
+
+def test_the_size_is_by_default_the_one_that_training_chooses(tmp_path, capsys):
+    root = write_photos(tmp_path / "set", train={"a.jpg": texture(0, (640, 640))})
+    write(root / "train/labels/a.txt", "0 0.5 0.5 0.01 0.01")
+    check(root, tmp_path / "out")
+    assert "box sizes at 640" in capsys.readouterr().out
+
+
+def test_the_sheet_names_each_file(data, monkeypatch):
+    (data / "train/images/c.jpg").rename(data / f"train/images/start{'-' * 200}end.jpg")
+    written = []
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda self, place, text, *more, **options: written.append(text))
+    check(data)
+    assert {"train/images/a.jpg", "valid/images/d.jpg"} <= set(written)
+    assert any(re.fullmatch(r"start-+…-+end\.jpg", text) for text in written)
 
 
 def test_the_sheet_overwrites_nothing_and_stays_out_of_the_dataset(data, tmp_path, monkeypatch, capsys):

@@ -1,5 +1,6 @@
 """`yolo-lite check`: what a dataset holds and everything that is wrong with it, in one pass."""
 
+import filecmp
 import tempfile
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -8,24 +9,30 @@ from itertools import chain, count, zip_longest
 from pathlib import Path
 
 import torch
+from PIL import Image, ImageDraw
 
+from yolo_lite.metrics import of_one_class, overlaps
 from yolo_lite.workflow.common.data.dataset import read_split
 from yolo_lite.workflow.common.data.layout import find_source
-from yolo_lite.workflow.common.data.paths import short_name
+from yolo_lite.workflow.common.data.paths import SPLITS, short_name
 from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.data.samples import Dataset, Sample
 from yolo_lite.workflow.common.data.splits import has_own_validation, match_photos
-from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes
+from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes, font
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside
 from yolo_lite.workflow.common.formats.labels import Source
 from yolo_lite.workflow.common.images import fit_shape, read_reduced, resize
+from yolo_lite.workflow.common.weights import ModelCard
+from yolo_lite.workflow.inference.fitting import same_view
+from yolo_lite.workflow.training.scale import choose_scale
 
-SHEET_SAMPLES, SHEET_CELL = 24, 320
+SHEET_SAMPLES, SHEET_CELL, CAPTION = 24, 320, 18
+NAMED = 3  # of one photo's copies, in each split
 TINY = 4  # pixels at the training size: half a cell of the finest level
 
 
-def check(data: Path, /, out: Path | None = None, size: int = 416) -> None:
+def check(data: Path, /, out: Path | None = None, size: int | None = None) -> None:
     """List a dataset's counts, box sizes, problems and copied photos, and draw a sheet of labelled samples.
 
     The status is 1 if there are errors. The dataset is only read.
@@ -33,9 +40,9 @@ def check(data: Path, /, out: Path | None = None, size: int = 416) -> None:
     Args:
         data: The dataset's folder or its data.yaml.
         out: The folder for the sheet. By default the current one, or a temporary one if that is inside the dataset.
-        size: The training size, at which box sizes are given.
+        size: The training size, at which box sizes are given. By default the one that `train` would choose.
     """
-    if size < 1:
+    if size is not None and size < 1:
         raise UserError(f"--size must be at least 1, not {size}")
     problems = Problems()
     source = None
@@ -44,13 +51,15 @@ def check(data: Path, /, out: Path | None = None, size: int = 416) -> None:
     if source and source.splits:
         folder = _sheet_folder(out, source.root)
         splits = {split: _decodable(read_split(source, split, problems), problems) for split in source.splits}
-        print(
-            source.root, _counts(splits, source.classes), _sizes(splits, source.classes, size), sep="\n\n", end="\n\n"
-        )
-        _note_weak_spots(source, splits, size, problems)
-        print(_copies(source, splits), end="\n\n")
-        with problems.catching():
-            print(f"Labelled samples: {_write_sheet(splits, source.classes, folder)}\n")
+        print(source.root, _counts(splits, source.classes), sep="\n\n", end="\n\n")
+        _note_weak_spots(source, splits, problems)
+        if filled := [dataset for dataset in splits.values() if len(dataset)]:  # training's comes first
+            scale = choose_scale(filled[0], size)
+            card = ModelCard("detector", "yolov8n", source.classes, **scale._asdict())
+            print(f"In training, {scale}.", _sizes(splits, card, problems), sep="\n\n", end="\n\n")
+            print(_copies(source, splits, problems), end="\n\n")
+            with problems.catching():
+                print(f"Labelled samples: {_write_sheet(splits, source, folder)}\n")
 
     for paragraph in problems.describe_warnings():
         print(f"warning: {paragraph}")
@@ -94,28 +103,29 @@ def _counts(splits: dict[str, Dataset], classes: list[str]) -> str:
     )
 
 
-def _sides(sample: Sample, size: int) -> list[list[float]]:
-    """Each box's width and height once the image's longer side is `size`."""
-    scale = size / max(sample.shape)
-    return [[(x2 - x1) * scale, (y2 - y1) * scale] for x1, y1, x2, y2 in sample.boxes.tolist()]
-
-
-def _sizes(splits: dict[str, Dataset], classes: list[str], size: int) -> str:
-    samples = [sample for dataset in splits.values() for sample in dataset.samples]
+def _sizes(splits: dict[str, Dataset], card: ModelCard, problems: Problems) -> str:
+    """The boxes' sizes as the model will see them."""
+    samples = list({sample.path: sample for dataset in splits.values() for sample in dataset.samples}.values())
     by_class = defaultdict(list)
     for sample in samples:
-        for label, sides in zip(sample.labels.tolist(), _sides(sample, size)):
+        scale = same_view(card, sample.shape)
+        sizes = [((x2 - x1) * scale, (y2 - y1) * scale) for x1, y1, x2, y2 in sample.boxes.tolist()]
+        thin = sum(min(sides) < TINY for sides in sizes)
+        problems.warn(
+            f"boxes under {TINY} pixels across at size {card.size}, which are hard to learn", sample.path, thin
+        )
+        for label, sides in zip(sample.labels.tolist(), sizes):
             by_class[label].append(sides)
     rows = []
     for label, boxes in sorted(by_class.items()):
         boxes.sort(key=lambda sides: sides[0] * sides[1])
         chosen = (boxes[0], boxes[len(boxes) // 2], boxes[-1])
-        rows.append([f"  {classes[label]}", *(f"{width:.0f} x {height:.0f}" for width, height in chosen)])
+        rows.append([f"  {card.classes[label]}", *(f"{width:.0f} x {height:.0f}" for width, height in chosen)])
 
     shapes = Counter(sample.shape for sample in samples)
     common = [f"{width} x {height} ({images:,})" for (height, width), images in shapes.most_common(3)]
     others = f" and {len(shapes) - 3:,} more" if len(shapes) > 3 else ""
-    table = _table([f"box sizes at {size}", "smallest", "median", "largest"], *rows)
+    table = _table([f"box sizes at {card.size}", "smallest", "median", "largest"], *rows)
     return f"{table}\n\nImage sizes: {', '.join(common)}{others}"
 
 
@@ -126,7 +136,7 @@ def _table(*rows: list) -> str:
     return "\n".join("   ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells)
 
 
-def _note_weak_spots(source: Source, splits: dict[str, Dataset], size: int, problems: Problems) -> None:
+def _note_weak_spots(source: Source, splits: dict[str, Dataset], problems: Problems) -> None:
     """Warn of what loads, but will train or score badly."""
     if "train" not in splits:
         problems.warn("no train split, so it serves for evaluation only", source.root)
@@ -137,31 +147,64 @@ def _note_weak_spots(source: Source, splits: dict[str, Dataset], size: int, prob
     spellings = Counter(name.casefold() for name in source.classes)
     if alike := [name for name in source.classes if spellings[name.casefold()] > 1]:
         problems.warn(f"classes that differ only in case ({', '.join(alike)})", source.root, len(alike))
-    for sample in {sample.path: sample for dataset in splits.values() for sample in dataset.samples}.values():
-        tiny = sum(max(sides) < TINY for sides in _sides(sample, size))
-        problems.warn(f"boxes under {TINY} pixels at --size {size}, which are hard to learn", sample.path, tiny)
 
 
-def _copies(source: Source, splits: dict[str, Dataset]) -> str:
-    """The photos that sit in more than one split, each with all of its files."""
+def _copies(source: Source, splits: dict[str, Dataset], problems: Problems) -> str:
+    """The photos that sit in more than one split, and those whose copies are labelled differently."""
+    samples = {sample.path: sample for dataset in splits.values() for sample in dataset.samples}
     images = {split: [sample.path for sample in dataset.samples] for split, dataset in splits.items() if len(dataset)}
     lines = []
     if "train" in images and not has_own_validation(replace(source, splits=images)):
         lines.append("There is no validation split apart from the training set, so `train` will make one by seed.")
         images["train"] = list(dict.fromkeys(images["train"] + images.pop("val", [])))
-    photo = match_photos(source, [images.get("test", []), images.get("val", []), images.get("train", [])])
+    photo = match_photos(source, [[image] for split in reversed(SPLITS) for image in images.get(split, [])])
 
-    files = defaultdict(list)
+    groups: defaultdict[Path, dict[str, list[Path]]] = defaultdict(dict)  # photo -> split -> files
     for split, members in images.items():
         for image in members:
-            files[photo[image]].append((split, image))
-    shared = [group for group in files.values() if len({split for split, _ in group}) > 1]
+            groups[photo[image]].setdefault(split, []).append(image)
+    shared = [group for group in groups.values() if len(group) > 1]
     lines.append(f"Photos in more than one split: {len(shared):,}")
-    for group in shared:
-        lines.append("  " + "  =  ".join(f"{short_name(image, source.root)} ({split})" for split, image in group))
-    if leaked := sum(split == "train" for group in shared for split, _ in group):
+    lines += [_side_by_side(group, source.root) for group in shared]
+    if leaked := sum(len(group.get("train", [])) for group in shared):
         lines.append(f"Training images among them, which would inflate the scores and `train` leaves out: {leaked:,}")
+
+    disputed = [
+        (first, labelled)
+        for first, group in groups.items()
+        if len(labelled := _labellings([samples[image] for image in chain(*group.values())], source.classes)) > 1
+    ]
+    lines.append(f"Photos whose copies have labels that disagree: {len(disputed):,}")
+    for first, labelled in disputed:
+        lines.append(_side_by_side(labelled, source.root))
+        problems.warn("photos whose copies have labels that disagree", first)
     return "\n".join(lines)
+
+
+def _labellings(copies: list[Sample], classes: list[str]) -> dict[str, list[Path]]:
+    """Copies by their objects. A copy may be flipped or turned, so places are compared only between equal files."""
+    found: dict[str, list[Path]] = {}
+    firsts: dict[str, Sample] = {}
+    for sample in copies:
+        counts = sorted(Counter(sample.labels.tolist()).items())
+        objects = ", ".join(f"{number} {classes[label]}" for label, number in counts) or "no boxes"
+        first = firsts.setdefault(objects, sample)
+        if first is not sample and counts and filecmp.cmp(first.path, sample.path, shallow=False):
+            pairs = of_one_class(overlaps(sample.boxes, first.boxes, least=0.5), sample.labels, first.labels)
+            objects += "" if len({mine for mine, _, _ in pairs}) == len(sample.labels) else ", in other places"
+        found.setdefault(objects, []).append(sample.path)
+    return found
+
+
+def _side_by_side(group: dict[str, list[Path]], root: Path) -> str:
+    """One photo's files, each with its heading. More than two get a line for each heading."""
+    parts = [
+        ", ".join(short_name(file, root) for file in files[:NAMED])
+        + (f" and {len(files) - NAMED:,} more" if len(files) > NAMED else "")
+        + f" ({heading})"
+        for heading, files in group.items()
+    ]
+    return "  " + ("  =  " if sum(map(len, group.values())) == 2 else "\n    =  ").join(parts)
 
 
 def _sheet_folder(out: Path | None, root: Path) -> Path:
@@ -171,7 +214,7 @@ def _sheet_folder(out: Path | None, root: Path) -> Path:
     return out
 
 
-def _write_sheet(splits: dict[str, Dataset], classes: list[str], folder: Path) -> Path:
+def _write_sheet(splits: dict[str, Dataset], source: Source, folder: Path) -> Path:
     """Draw samples from across the dataset, taking the classes in turn so that rare ones are seen too."""
     by_class = defaultdict(list)
     for dataset in splits.values():
@@ -182,14 +225,27 @@ def _write_sheet(splits: dict[str, Dataset], classes: list[str], folder: Path) -
     spread = [samples[:: max(len(samples) // each, 1)] for _, samples in sorted(by_class.items())]
     chosen = {sample.path: sample for sample in chain(*zip_longest(*spread)) if sample}
 
-    pictures = []
-    for sample in list(chosen.values())[:SHEET_SAMPLES]:
-        image, (height, width) = read_reduced(sample.path, SHEET_CELL)
-        image = resize(image, *fit_shape(height, width, SHEET_CELL))
-        pictures.append(draw_boxes(image, sample.boxes * SHEET_CELL / max(sample.shape), sample.labels, classes))
+    pictures = [_captioned(sample, source) for sample in list(chosen.values())[:SHEET_SAMPLES]]
     folder.mkdir(parents=True, exist_ok=True)
     names = chain(["samples.jpg"], (f"samples-{number}.jpg" for number in count(2)))
     sheet = next(folder / name for name in names if not (folder / name).exists())
     with sheet.open("xb") as file:
         contact_sheet(pictures, columns=6, cell=SHEET_CELL).save(file, "JPEG", quality=90)
     return sheet
+
+
+def _captioned(sample: Sample, source: Source) -> Image.Image:
+    """A cell of the sheet: the photo with its boxes, above its file's name."""
+    side, letters = SHEET_CELL - CAPTION, font(12)
+    image, shape = read_reduced(sample.path, side)
+    image = resize(image, *fit_shape(*shape, side))
+    picture = draw_boxes(image, sample.boxes * side / max(shape), sample.labels, source.classes)
+    cell = Image.new("RGB", (SHEET_CELL, picture.height + CAPTION), "white")
+    cell.paste(picture, ((SHEET_CELL - picture.width) // 2, 0))
+    name = " ".join(short_name(sample.path, source.root).encode(errors="replace").decode().split())
+    # Folders go first, and then the middle, since names differ at their start or at their end.
+    name = name if letters.getlength(name) <= SHEET_CELL else name.rpartition("/")[2]
+    shorter = (f"{name[:kept]}…{name[-kept:]}" for kept in range(min(len(name) // 2, 60), 0, -1))
+    caption = next(text for text in chain([name], shorter) if letters.getlength(text) <= SHEET_CELL)
+    ImageDraw.Draw(cell).text((SHEET_CELL / 2, picture.height + 2), caption, "black", letters, anchor="ma")
+    return cell
