@@ -1,63 +1,26 @@
-"""`predict` and `eval` as users run them."""
+"""`predict` as users run it."""
 
 import csv
-import html
 import json
-import os
-import re
-import shutil
-import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 from PIL import Image
+from pycocotools.coco import COCO
 
 from tests.workflow.dataset_files import save, texture, write
-from tests.workflow.detectors import CLASSES, exact_detector, paint, rows
-from yolo_lite import Detector, load_dataset
+from tests.workflow.detectors import CLASSES, paint, rows
+from tests.workflow.passes import TWO, exact_weights, predict, read, refusal, write_video
+from yolo_lite import load_dataset
 from yolo_lite.__main__ import main
 from yolo_lite.workflow.common import sources
-from yolo_lite.workflow.inference import report
+from yolo_lite.workflow.inspection import labelling
 
-TWO = [(0, 4, 8, 20, 24), (1, 32, 8, 64, 32)]
-
-
-@pytest.fixture(autouse=True)
-def detector(monkeypatch, tmp_path):
-    """Any weights' name loads the exact detector. test_export.py runs these commands on real files."""
-    detector = exact_detector(classes=list(CLASSES))
-    monkeypatch.setattr(Detector, "load", lambda *_: detector)
-    monkeypatch.chdir(tmp_path)
-    return detector
-
-
-def predict(*arguments, out="out"):
-    main(["predict", "weights", *arguments, "--out", out])
-    return read_detections(out)
-
-
-def read_detections(out="out"):
-    with open(f"{out}/detections.json", encoding="utf-8") as file:
-        return json.load(file)
-
-
-def refusal(capsys, *argv):
-    with pytest.raises(SystemExit, match=r"^1$"):
-        main(argv)
-    return capsys.readouterr().err
-
-
-def write_video(path, pictures, rotation=0):
-    with av.open(path, "w") as video:
-        stream = video.add_stream("png", 4, width=pictures[0].width, height=pictures[0].height, pix_fmt="rgb24")
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for picture in pictures:
-            video.mux(stream.encode(av.VideoFrame.from_image(picture)))
-        video.mux(stream.encode())
+__all__ = ["exact_weights"]
 
 
 def test_equal_names_in_different_folders_each_get_their_results(tmp_path):
@@ -98,17 +61,17 @@ def test_without_pyav_a_video_among_the_photos_costs_only_itself(tmp_path, capsy
     save(paint(64, 32, TWO), tmp_path / "b.png")
     write(tmp_path / "data.yaml", "train: elsewhere/images")  # does not make this folder a dataset
     monkeypatch.setitem(sys.modules, "av", None)
-    assert "1 of 2 files" in refusal(capsys, "predict", "weights", "a.mov", "b.png", "--out", "out")
-    assert "[video]" in caplog.text and [row["file"] for row in read_detections()] == ["b.png", "b.png"]
+    assert "1 of 2 files" in refusal(capsys, "a.mov", "b.png", "--out", "out")
+    assert "[video]" in caplog.text and [row["file"] for row in read()] == ["b.png", "b.png"]
 
 
 def test_unreadable_files_are_named_and_cost_no_other_result(tmp_path, capsys, caplog):
     write(tmp_path / "in/a.jpg", save(texture(0), tmp_path / "whole.jpg").read_bytes()[:900])
     write(tmp_path / "in/b.mp4", "no video")
     save(paint(64, 32, TWO), tmp_path / "in/c.png")
-    assert "2 of 3 files could not be read" in refusal(capsys, "predict", "weights", "in", "--out", "out")
+    assert "2 of 3 files could not be read" in refusal(capsys, "in", "--out", "out")
     assert "a.jpg" in caplog.text and "b.mp4" in caplog.text
-    assert [row["file"] for row in read_detections()] == ["c.png", "c.png"]
+    assert [row["file"] for row in read()] == ["c.png", "c.png"]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +83,10 @@ def test_unreadable_files_are_named_and_cost_no_other_result(tmp_path, capsys, c
         ("nowhere/*.png --out out", "no file or folder nowhere"),
         ("used --out out", "no image or video in used"),
         ("set/images --out out --conf 50", "from 0 to 1"),
+        ("set/images --out out --conf rusty=0.5", "threshold for 'rusty'"),
+        ("--out out", "at least one source"),
+        ("set/images --out out --tile --view same", "contradicts"),
+        ("set/images --out used --resume", "nothing is overwritten"),
         ("set/images --out out --tile-size 0", "at least 32"),
         ("set/images --out out --labels", "would share one YOLO label file"),
     ],
@@ -130,17 +97,90 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, capsys, argumen
     write(tmp_path / "set/data.yaml", "")
     write(tmp_path / "used/mine.txt", "")
     before = set(tmp_path.rglob("*"))
-    assert message in refusal(capsys, "predict", "weights", *arguments.split())
+    assert message in refusal(capsys, *arguments.split())
     assert set(tmp_path.rglob("*")) == before
 
 
-def test_labels_load_as_a_dataset(tmp_path):
-    save(paint(64, 32, TWO), tmp_path / "photos/a.png")
-    predict("photos", "--labels", "--no-pictures")
-    assert not (tmp_path / "out/pictures").exists()
-    shutil.copytree("photos", "out/images")
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--conf 0.7 model.safetensors a.png --out out",
+        "--conf 0.7 model.safetensors --out out a.png",
+        "--out out model.safetensors --conf 0.7 a.png",
+        "--out out --conf 0.95 normal=0.9 model.safetensors a.png",
+        "model.safetensors a.png --conf missing=0.61 --out out",
+    ],
+)
+def test_thresholds_stand_anywhere_among_the_paths(tmp_path, words):
+    save(paint(64, 32, TWO), tmp_path / "a.png")
+    main(["predict", *words.split()])
+    assert [row["label"] for row in read()] == ["normal"]
+
+
+@pytest.mark.parametrize(("flags", "expected"), [("", (0.7, 1)), ("--iou 0.1 --iou-across 0.2", (0.1, 0.2))])
+def test_flags_override_the_suppression_of_the_weights(tmp_path, exact_weights, flags, expected):
+    save(paint(64, 32, TWO), tmp_path / "a.png")
+    predict("a.png", *flags.split())
+    assert (exact_weights.loaded.card.iou, exact_weights.loaded.card.iou_across) == expected
+
+
+def test_each_detection_in_a_photo_is_a_finding(tmp_path):
+    save(paint(64, 32, TWO), tmp_path / "in/a.png")
+    save(paint(64, 32, TWO), tmp_path / "in/b.png")
+    save(paint(64, 32, []), tmp_path / "in/nothing-here.png")
+    assert predict("in") == read("findings") and len(read()) == 4
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert "nothing-here.png" in page and str(tmp_path) not in page
+
+
+@pytest.mark.parametrize(("flags", "findings"), [([], 3), (["--sequence"], 1)])
+def test_a_tiffs_pages_are_a_sequence_only_on_request(flags, findings):
+    page = paint(64, 32, TWO[:1])
+    page.save("stack.tif", save_all=True, append_images=[page, page])
+    assert [(row["frame"], "time" in row) for row in predict("stack.tif", *flags)] == [(n, False) for n in range(3)]
+    assert len(read("findings")) == findings
+
+
+def test_labels_make_a_dataset_of_the_clean_photos(tmp_path):
+    photo = save(paint(64, 32, TWO), tmp_path / "photos/images/a.png")
+    save(paint(64, 32, []), tmp_path / "photos/b.png")
+    predict("photos", "--labels", "--coco")
     dataset = load_dataset("out")
     assert dataset.classes == CLASSES and np.allclose(rows(dataset[0][1]), TWO, atol=1e-3)
+    assert [sample.path.relative_to(tmp_path / "out/images") for sample in dataset.samples] == [
+        Path("images/a.png"),
+        Path("b.png"),
+    ]
+    assert dataset.samples[0].path.read_bytes() == photo.read_bytes()
+
+
+def test_the_ranking_sees_below_the_threshold_and_lists_photos_without_a_detection(tmp_path):
+    for name, objects in {"sure": TWO[:1], "unsure": TWO[1:], "void": []}.items():
+        save(paint(64, 32, objects), tmp_path / f"in/{name}.png")
+    assert len(predict("in", "--labels", "--no-pictures", "--conf", "0.7")) == 1
+    assert not (tmp_path / "out/pictures").exists() and (tmp_path / "out/labels/unsure.txt").read_text() == ""
+    with open("out/ranking.csv", encoding="utf-8-sig", newline="") as file:
+        assert [row["file"] for row in csv.DictReader(file)] == ["unsure.png", "void.png", "sure.png"]
+
+
+def test_no_class_fills_the_top_of_the_ranking():
+    lessons = [("a", 0, 9.0), ("b", 0, 8.0), ("c", 0, 7.0), ("d", 1, 1.0), ("e", 1, 2.0)]
+    assert "".join(name for name, _, _ in labelling.ranked(lessons)) == "aebdc"
+
+
+def test_coco_results_take_the_ids_of_an_annotation_file(tmp_path, capsys):
+    save(paint(64, 32, TWO), tmp_path / "in/a.png")
+    images = [{"id": 3, "file_name": "b.png"}, {"id": 7, "file_name": "val/a.png"}]
+    categories = [{"id": 0, "name": "all"}, {"id": 1, "name": "missing"}, {"id": 2, "name": "normal"}]
+    write(tmp_path / "true.json", json.dumps({"info": {}, "images": images, "categories": categories}))
+    predict("in", "--coco-ids", "true.json")
+    results = COCO("true.json").loadRes("out/coco.json").anns.values()
+    assert [(row["image_id"], row["category_id"], row["bbox"]) for row in results] == [
+        (7, 2, [4, 8, 16, 16]),
+        (7, 1, [32, 8, 32, 24]),
+    ]
+    save(paint(64, 32, TWO), tmp_path / "in/c.png")
+    assert "0 images that could be c.png" in refusal(capsys, "in", "--coco-ids", "true.json", "--out", "other")
 
 
 def test_tiles(tmp_path):
@@ -156,7 +196,20 @@ def test_a_video_is_searched_upright_with_each_frames_time(tmp_path, rotation):
     [row] = predict("run.mov", "--labels")
     assert (row["file"], row["frame"], row["time"], row["box"]) == ("run.mov", 3, 0.75, [4, 8, 20, 24])
     written = {path.relative_to(tmp_path / "out").as_posix() for path in tmp_path.glob("out/*/run.mov/*")}
-    assert written == {"pictures/run.mov/000003.jpg", "images/run.mov/000003.jpg", "labels/run.mov/000003.txt"}
+    assert written == {"images/run.mov/000003.jpg", "labels/run.mov/000003.txt"}
+    with av.open("out/pictures/run.mov.mp4") as video:
+        frames = [(frame.time, frame.to_ndarray(format="rgb24")) for frame in video.decode()]
+    # The frames have next to no blue, and a drawn box does.
+    assert [(time, pixels.shape, pixels[..., 2].max() > 40) for time, pixels in frames] == [
+        (number / 4, (32, 64, 3), number == 3) for number in range(5)
+    ]
+
+
+def test_a_large_video_of_odd_size_is_drawn_smaller():
+    write_video("run.mov", [paint(1001, 999, [])] * 2)
+    predict("run.mov", "--view", "same")
+    with av.open("out/pictures/run.mov.mp4") as video:
+        assert [(frame.width, frame.height) for frame in video.decode()] == [(500, 500)] * 2
 
 
 def test_a_video_that_is_cut_short_keeps_its_first_frames_and_is_reported(tmp_path, capsys, caplog):
@@ -165,104 +218,28 @@ def test_a_video_that_is_cut_short_keeps_its_first_frames_and_is_reported(tmp_pa
     picture.paste(noise, (0, 40))
     write_video("whole.avi", [picture] * 20)
     write(tmp_path / "cut.avi", (tmp_path / "whole.avi").read_bytes()[:30_000])
-    refusal(capsys, "predict", "weights", "cut.avi", "--out", "out")
-    assert "cut.avi" in caplog.text and 0 < len(read_detections()) < 20
+    refusal(capsys, "cut.avi", "--out", "out")
+    assert "cut.avi" in caplog.text and 0 < len(read()) < 20
 
 
-def test_only_a_few_images_are_in_memory_at_a_time(tmp_path, monkeypatch, detector):
+def test_only_a_few_images_are_in_memory_at_a_time(tmp_path, monkeypatch, exact_weights):
     for number in range(60):
         save(paint(64, 32, TWO), tmp_path / f"in/{number}.png")
-    alive, counts, read = weakref.WeakValueDictionary(), [], sources.read_image
+    alive, counts, read_image = weakref.WeakValueDictionary(), [], sources.read_image
 
     def counting(path):
-        alive[path] = image = read(path)
+        alive[path] = image = read_image(path)
         counts.append(len(alive))
         return image
 
     monkeypatch.setattr(sources, "read_image", counting)
-    detector.batch = 2
+    exact_weights.batch_pixels = 2 * 64 * 32
     assert len(predict("in")) == 120 and max(counts) < 25
 
 
-def test_ctrl_c_leaves_whole_files(tmp_path, detector):
-    def interrupt(batch):
-        raise KeyboardInterrupt
-
-    save(texture(0), tmp_path / "a.png")
-    detector.network = interrupt
-    with pytest.raises(SystemExit, match="130"):
-        predict("a.png")
-    assert read_detections() == [] and b'"finished": false' in (tmp_path / "out/report.html").read_bytes()
-
-
-def test_names_stay_text_in_the_csv(tmp_path, detector):
-    detector.classes[0] = '=1+1,"é"'
+def test_names_stay_text_in_the_csv(tmp_path, exact_weights):
+    exact_weights.classes[0] = '=1+1,"é"'
     save(paint(64, 32, TWO[:1]), tmp_path / "@轨.png")
     predict("@轨.png")
     with open("out/detections.csv", encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file))[1] == ["'@轨.png", '\'=1+1,"é"', "0.9050", "4.0", "8.0", "20.0", "24.0", "", ""]
-
-
-# Works the page's controls, and leaves what was on show after each step as the page's only text.
-INSPECTOR = """<script>addEventListener("load", async () => {
-  const all = selector => [...document.querySelectorAll(selector)], seen = [];
-  for (const [id, value] of [["label", ""], ["label", "1"], ["label", ""], ["confidence", "70"]]) {
-    document.getElementById(id).value = value;
-    document.getElementById(id).dispatchEvent(new Event("input", {bubbles: true}));
-    await Promise.all(all("img").map(image => image.complete || new Promise(done => image.onload = done)));
-    seen.push({
-      counts: all("tbody tr").map(row => [...row.cells].map(cell => cell.innerText)),
-      captions: all("figcaption").map(caption => caption.innerText.split("\\n").slice(0, -1)),
-      crops: all("img").map(image => image.naturalWidth > 0),
-      status: document.getElementById("status").innerText,
-    });
-  }
-  document.body.textContent = JSON.stringify(seen);
-})</script>"""
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_report_in_a_browser(tmp_path, monkeypatch, detector):
-    odd = detector.classes[1] = "</script><b>loose</b> & /*DATA*/"
-    monkeypatch.setattr(report, "MAX_CROPS", 4)
-    save(paint(64, 32, TWO), tmp_path / "in/&amp;é.png")
-    write_video("in/run.mov", [paint(64, 32, TWO[:1] * (number > 2)) for number in range(6)])
-    predict("in")
-    page = write(tmp_path / "page.html", (tmp_path / "out/report.html").read_bytes() + INSPECTOR.encode())
-
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --virtual-time-budget=5000 --dump-dom"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [shutil.which("chromium"), *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=60, check=True).stdout
-    everything, one_class, _, sure = json.loads(html.unescape(re.search("<body>(.*)</body>", dom)[1]))
-
-    normal = [["normal 90%", "&amp;é.png"], ["normal 90%", "run.mov", "00:00:00.750, frame 3"]]
-    assert everything["counts"] == [["normal", "4", "4"], [odd, "1", "1"]]
-    assert everything["captions"] == [*normal, [f"{odd} 60%", "&amp;é.png"]] and everything["crops"] == [True] * 3
-    assert everything["status"].startswith("Findings: 5. The 3 surest are on this page")
-    assert one_class["captions"] == [[f"{odd} 60%", "&amp;é.png"]] and one_class["status"] == "Findings: 1."
-    assert sure["captions"] == normal and sure["counts"] == [["normal", "4", "4"], [odd, "0", "1"]]
-
-
-def write_dataset(root, names, label_rows):
-    write(root / "data.yaml", f"train: images/train\nval: images/val\nnames: {names}\n")
-    for split, picture in [("train", texture(0)), ("val", paint(64, 32, TWO))]:
-        save(picture, root / f"images/{split}/a.png")
-        write(root / f"labels/{split}/a.txt", label_rows)
-
-
-def test_eval_matches_classes_by_name(tmp_path, capsys):
-    write_dataset(tmp_path / "set", ["missing", "normal"], "1 0.1875 0.5 0.25 0.5\n1 0.9 0.1 0.1 0.1\n")
-    main(["eval", "weights", "set", "--json"])
-    result = json.loads(capsys.readouterr().out)
-    half = pytest.approx(51 / 101)  # one of two boxes is found: precision is 1 at 51 of the 101 recall points
-    assert [result[key] for key in ("map50", "map50_95", "precision", "recall")] == [half, half, 1, 0.5]
-    assert result["per_class"]["missing"]["map50"] is None and result["per_class"]["normal"]["instances"] == 2
-    main(["eval", "weights", "set"])
-    assert re.search(r"normal +2 +1.000 +0.500 +0.505 +0.505\nmissing +0 +0.000 +- +- +-", capsys.readouterr().out)
-
-
-def test_eval_refuses_classes_that_the_model_lacks(tmp_path, capsys):
-    write_dataset(tmp_path / "set", ["normal", "rusty"], "1 0.5 0.5 0.2 0.2\n")
-    assert "rusty" in refusal(capsys, "eval", "weights", "set")

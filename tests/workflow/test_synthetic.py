@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from yolo_lite import load_dataset
-from yolo_lite.workflow.common.data.synthetic import CLASSES, draw_scene, write_dataset
+from yolo_lite.workflow.common.data.synthetic import CLASSES, camera_path, draw_scene, draw_track, write_dataset
 
 
 def test_a_scene_has_two_to_four_whole_fasteners_and_all_states_turn_up():
@@ -55,3 +55,13 @@ def test_an_existing_dataset_is_not_written_into(tmp_path):
     with pytest.raises(FileExistsError):
         write_dataset(tmp_path, train=1, val=1, test=0, size=32)
     assert [path.name for path in tmp_path.rglob("*")] == ["images"]
+
+
+def test_a_track_has_four_fasteners_to_a_scene_with_boxes_on_them():
+    image, boxes, labels = draw_track(np.random.default_rng(0), 192, 3, shares=[0.5, 0, 0, 0.5])
+    assert image.size == (192, 576) and len(boxes) == 12 and set(labels.tolist()) == {0, 3}
+    assert [image.convert("L").getpixel(tuple((box[:2] + box[2:]) / 2)) < 30 for box in boxes] == list(labels == 3)
+
+
+def test_a_cameras_path_stops_and_goes_back():
+    assert camera_path(60, step=10, stop=2, back=20) == [0, 10, 20, 30, 40, 40, 40, 30, 20, 30, 40, 50, 60]

@@ -1,30 +1,44 @@
 """Writing files safely: whole or not at all, never inside a dataset, and with users' text kept as text."""
 
 import csv
+import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from .errors import UserError
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, so that a kill, a power cut or a full disk leaves the old file as it was."""
-    partial = path.with_name(f".{path.name}.partial")
+@contextmanager
+def replacing(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
+    """A file that replaces `path` in one step when the block ends well. A kill or a full disk leaves the old one.
+
+    So does a power cut, with `sync`, which waits for the disk.
+    """
+    partial = path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial")  # never too long
     try:
         with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            yield file
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
+        if error.errno is None:  # it names its own file already
+            raise
         raise OSError(f"cannot write {path}: {error.strerror}") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -11,13 +11,18 @@ Out = TypeVar("Out")
 WORKERS = min(4, os.cpu_count() or 1)  # threads that decode or encode pictures, which Pillow does without the GIL
 
 
-def map_ahead(function: Callable[[In], Out], items: Iterable[In], workers: int = WORKERS) -> Iterator[Out]:
-    """`map` on threads, in order, never more than `workers` items ahead of its reader."""
+def map_ahead(
+    function: Callable[[In], Out],
+    items: Iterable[In],
+    workers: int = WORKERS,
+    is_large: Callable[[In], bool] = lambda _: False,
+) -> Iterator[Out]:
+    """`map` on threads, in order, never more than `workers` items ahead of its reader, and none past a large one."""
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Out]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > workers:
+            while len(pending) > (0 if is_large(item) else workers):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

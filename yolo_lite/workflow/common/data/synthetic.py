@@ -74,11 +74,11 @@ def weathered(rng: np.random.Generator, colour: ArrayLike, rust: float) -> np.nd
     return ((1 - share) * np.asarray(colour) + share * RUST) * rng.uniform(0.9, 1.1)
 
 
-def paint_ballast(brush: Brush, rng: np.random.Generator) -> None:
-    """Crushed stones over a brush's unit square, each with a raised facet."""
+def paint_ballast(brush: Brush, rng: np.random.Generator, length: int = 1) -> None:
+    """Crushed stones over a column of `length` unit squares, each stone with a raised facet."""
     across = rng.integers(13, 19)
-    count = across**2
-    grid = (np.arange(across) + 1j * np.arange(across)[:, None]).ravel() + 0.5 + 0.5j
+    count = length * across**2
+    grid = (np.arange(across) + 1j * np.arange(length * across)[:, None]).ravel() + 0.5 + 0.5j
     centres = (rng.permutation(grid) + rng.normal(0, 0.22, (count, 2)).view(complex)[:, 0])[:, None] / across
     turned = ring(6) * np.exp(1j * (rng.uniform(0, 1, (count, 1)) + rng.uniform(-0.35, 0.35, (count, 6))))
     outlines = turned * rng.uniform(0.55, 1, (count, 6)) * rng.uniform(0.65, 1.1, (count, 1)) / across
@@ -91,12 +91,12 @@ def paint_ballast(brush: Brush, rng: np.random.Generator) -> None:
         brush.draw.polygon(shape, fill=tuple(fill))
 
 
-def paint_rail(brush: Brush, rng: np.random.Generator, rust: float) -> None:
+def paint_rail(brush: Brush, rng: np.random.Generator, rust: float, half_length: float) -> None:
     """From the foot up to the head, whose running band the wheels have polished."""
     steel, shine = weathered(rng, (84, 78, 76), 0.3 + rust), rng.uniform(0.8, 1.1) * np.array([200, 204, 212])
     layers = [(0.62, steel, 150), (0.38, 0.8 * steel, 165), (0.3, steel, 240), (0.24, 0.75 * shine, 250)]
     for half_width, colour, height in [*layers, (rng.uniform(0.1, 0.17), shine, 255)]:
-        brush.polygon(rectangle(half_width, 9), colour, height)
+        brush.polygon(rectangle(half_width, half_length), colour, height)
 
 
 def paint_fastener(brush: Brush, rng: np.random.Generator, state: str, colour: np.ndarray) -> np.ndarray:
@@ -128,20 +128,20 @@ def paint_fastener(brush: Brush, rng: np.random.Generator, state: str, colour: n
 def light(canvas: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Colour and height -> a photo: sun on slopes, cast shadows, dark crevices, cloud, grain and a colour cast."""
     *colours, relief = (band.reduce(FINE) for band in canvas.split())
-    size = relief.width
+    size, length = relief.size
 
     def heights(blur: float) -> np.ndarray:
         return np.asarray(relief.filter(ImageFilter.GaussianBlur(blur * size)), dtype=np.float32) / 255
 
     def blotches(across: int) -> np.ndarray:
-        coarse = Image.fromarray(rng.standard_normal((across, across), dtype=np.float32))
-        return np.asarray(coarse.resize((size, size), Image.Resampling.BICUBIC))
+        coarse = Image.fromarray(rng.standard_normal((across * length // size, across), dtype=np.float32))
+        return np.asarray(coarse.resize(relief.size, Image.Resampling.BICUBIC))
 
     height, sun = heights(0.002), complex(np.exp(1j * rng.uniform(0, 2 * np.pi)))
     down, right = np.gradient(height)
     slope = (-0.018 * size * (right * sun.real + down * sun.imag)).clip(-0.4, 0.4)
     reach = sun * rng.uniform(0.008, 0.022) * size
-    rows, columns = ((np.arange(size) + round(step)).clip(0, size - 1) for step in (reach.imag, reach.real))
+    rows, columns = ((np.arange(n) + round(by)).clip(0, n - 1) for n, by in [(length, reach.imag), (size, reach.real)])
     shadow = (5 * (heights(0.004)[rows][:, columns] - height - 0.03)).clip(0, 1)
     crevice = (2 * (heights(0.015) - height)).clip(0, 0.4)
     shade = (1 + slope) * (1 - rng.uniform(0.15, 0.45) * shadow) * (1 - crevice)
@@ -151,20 +151,14 @@ def light(canvas: Image.Image, rng: np.random.Generator) -> Image.Image:
     return Image.fromarray(np.stack(bands, axis=-1).astype(np.uint8))
 
 
-def draw_scene(rng: np.random.Generator, size: int) -> tuple[Image.Image, np.ndarray, np.ndarray]:
-    """A size x size RGB scene, its fasteners' boxes (n, 4) as corners in pixels, and their labels (n,) in `CLASSES`."""
-    side = FINE * size
-    canvas = Image.new("RGBA", (side, side), (58, 52, 48, 10))
-    draw = ImageDraw.Draw(canvas)
-    paint_ballast(Brush(draw, 0, side), rng)
+def paint_track(
+    track: Brush, rng: np.random.Generator, sleepers: list[float], shares: list[float] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sleepers at these places along a rail. Returns the fasteners' boxes on the canvas, and their labels.
 
-    plate = rng.uniform(0.17, 0.205)  # as a share of the picture
-    centre = complex(rng.uniform(0.43, 0.57), rng.uniform(0.46, 0.54))
-    track = Brush(draw, side * centre, side * plate * np.exp(1j * rng.uniform(-0.25, 0.25)))
-    gap = rng.uniform(0.22, 0.26) / plate
-    sleepers = [-gap, gap] if rng.random() < 0.85 else [rng.uniform(-0.6, 0.6)]
+    `shares` are the chances of the states, by default even.
+    """
     seats = [track.moved(1j * y, turn).moved(0.97) for y in sleepers for turn in (0, np.pi)]
-
     rust, sleeper_colour, clip_colour = rng.uniform(0, 0.5), rng.choice(SLEEPERS), rng.choice(CLIPS)
     for y in sleepers:
         colour = weathered(rng, sleeper_colour, 0.3 * rust)
@@ -174,14 +168,54 @@ def draw_scene(rng: np.random.Generator, size: int) -> tuple[Image.Image, np.nda
         iron = weathered(rng, (52, 52, 56), 0.8 * rust)
         seat.polygon(rectangle(0.54, 0.5), iron, 130)
         seat.moved(0.46).polygon(rectangle(0.06, 0.46), 1.2 * iron, 150)  # the rib that the clip's heel rests on
-    paint_rail(track, rng, rust)
+    paint_rail(track, rng, rust, max(9, 2 * max(sleepers)))
 
-    labels = rng.integers(len(CLASSES), size=len(seats))
+    labels = rng.choice(len(CLASSES), size=len(seats), p=shares)
     boxes = [
         paint_fastener(seat, rng, CLASSES[label], weathered(rng, clip_colour, 0.7 * rust))
         for seat, label in zip(seats, labels)
     ]
-    return light(canvas, rng), (np.stack(boxes) / FINE).clip(0, size), labels
+    return np.stack(boxes), labels
+
+
+def ballast(rng: np.random.Generator, side: int, length: int) -> tuple[Image.Image, ImageDraw.ImageDraw]:
+    """A canvas `length` times as high as it is wide, and what draws on it."""
+    canvas = Image.new("RGBA", (side, length * side), (58, 52, 48, 10))
+    paint_ballast(Brush(draw := ImageDraw.Draw(canvas), 0, side), rng, length)
+    return canvas, draw
+
+
+def draw_scene(rng: np.random.Generator, size: int) -> tuple[Image.Image, np.ndarray, np.ndarray]:
+    """A size x size RGB scene, its fasteners' boxes (n, 4) as corners in pixels, and their labels (n,) in `CLASSES`."""
+    canvas, draw = ballast(rng, side := FINE * size, 1)
+    plate = rng.uniform(0.17, 0.205)  # as a share of the picture
+    centre = complex(rng.uniform(0.43, 0.57), rng.uniform(0.46, 0.54))
+    track = Brush(draw, side * centre, side * plate * np.exp(1j * rng.uniform(-0.25, 0.25)))
+    gap = rng.uniform(0.22, 0.26) / plate
+    boxes, labels = paint_track(track, rng, [-gap, gap] if rng.random() < 0.85 else [rng.uniform(-0.6, 0.6)])
+    return light(canvas, rng), (boxes / FINE).clip(0, size), labels
+
+
+def draw_track(
+    rng: np.random.Generator, size: int, length: int, shares: list[float] | None = None
+) -> tuple[Image.Image, np.ndarray, np.ndarray]:
+    """The same for straight track, `length` scenes long from top to bottom, with two evenly spaced sleepers to each."""
+    canvas, draw = ballast(rng, side := FINE * size, length)
+    plate = rng.uniform(0.17, 0.205)
+    sleepers = [(0.25 + 0.5 * number) / plate for number in range(2 * length)]
+    boxes, labels = paint_track(Brush(draw, side / 2, side * plate), rng, sleepers, shares)
+    return light(canvas, rng), boxes / FINE, labels
+
+
+def camera_path(reach: int, step: float, stop: int, back: int) -> list[int]:
+    """Where a camera is in each frame, from 0 to `reach` pixels at `step` pixels a frame.
+
+    Two thirds of the way along, it stands for `stop` frames and goes `back` pixels back before it goes on.
+    """
+    turn = 2 * reach / 3
+    behind = max(0, turn - back)
+    legs = [np.arange(0, turn, step), [turn] * stop, np.arange(turn, behind, -step), np.arange(behind, reach, step)]
+    return [round(place) for leg in legs for place in leg] + [reach]
 
 
 def write_dataset(root: Path, train: int, val: int, test: int, size: int, seed: int = 0) -> None:
