@@ -23,7 +23,7 @@ MIN_VISIBLE = 0.2  # a box is dropped when less than this share of it is in the 
 class Batch(NamedTuple):
     """B training images before augmentation."""
 
-    tiles: Tensor  # uint8 (B, n, n, H, W, 3), by row and column of the canvas
+    tiles: Tensor  # uint8 (B, n, n, 3, H, W), by row and column of the canvas
     draws: Tensor  # (B, DRAWS), uniform in -1..1
     targets: Targets  # in their tile's pixels, with `images` counting the B n n tiles. Boxes may reach beyond them.
     unknown: Targets | None = None  # likewise, the regions in which nothing is known, if the dataset has any
@@ -39,7 +39,7 @@ def augment(batch: Batch, config: TrainConfig) -> tuple[Tensor, Targets, Targets
 
 def place_window(batch: Batch, config: TrainConfig) -> Tensor:
     """Affine maps (B, 2, 3) from the window to the canvas, with x and y running from -1 to 1 across either."""
-    _, n, _, height, width, _ = batch.tiles.shape
+    _, n, _, _, height, width = batch.tiles.shape
     x, y, zoom, turn, flip = batch.draws[:, :5].unbind(dim=1)
     reach = 2 * config.shift if n == 1 else 0.5  # a mosaic looks at where its tiles meet, give or take half a tile
     scale = 1 / n / (1 + config.zoom * zoom)
@@ -53,19 +53,19 @@ def place_window(batch: Batch, config: TrainConfig) -> Tensor:
 
 def resample(tiles: Tensor, window: Tensor) -> Tensor:
     """What the window shows, (B, 3, H, W) in 0..255, with PAD beyond the canvas."""
-    count, n, _, height, width, _ = tiles.shape
-    canvas = tiles.transpose(2, 3)  # (B, n, H, n, W, 3)
+    count, n, _, _, height, width = tiles.shape
+    canvas = tiles.permute(0, 3, 1, 4, 2, 5)  # (B, 3, n, H, n, W): sampling a colour at a time is three times as fast
     canvas = canvas.to(torch.float32, memory_format=torch.contiguous_format).sub_(PAD)  # grid_sample pads with 0
-    canvas = canvas.view(count, n * height, n * width, 3).permute(0, 3, 1, 2)
     ys, xs = ((torch.arange(side, device=tiles.device) + 0.5) * 2 / side - 1 for side in (height, width))  # centres
-    per_x, per_y, centre = window[:, None, None].unbind(dim=-1)  # each (B, 1, 1, 2)
-    grid = (per_x * xs[:, None] + centre) + per_y * ys[:, None, None]  # (B, H, W, 2)
+    per_x, per_y, centre = window[:, None].unbind(dim=-1)  # each (B, 1, 2)
+    grid = (per_x * xs[:, None] + centre).view(count, 1, -1) + per_y.repeat(1, 1, width) * ys[:, None]  # (B, H, W * 2)
+    canvas, grid = canvas.view(count, 3, n * height, n * width), grid.view(count, height, width, 2)
     return F.grid_sample(canvas, grid, align_corners=False).add_(PAD)
 
 
 def move_boxes(targets: Targets, tiles: torch.Size, window: Tensor, min_visible: float = MIN_VISIBLE) -> Targets:
     """Boxes in their tiles' pixels -> the upright boxes around them in the window's pixels."""
-    _, n, _, height, width, _ = tiles
+    _, n, _, _, height, width = tiles
     images, row, column = targets.images // n**2, targets.images // n % n, targets.images % n
     (x1, x2), (y1, y2) = targets.boxes[:, 0::2].clamp(0, width).T, targets.boxes[:, 1::2].clamp(0, height).T
     in_tile = (x2 - x1) * (y2 - y1) / (targets.boxes[:, 2:] - targets.boxes[:, :2]).prod(dim=1).clamp(min=1e-9)
@@ -95,7 +95,7 @@ def recolour(images: Tensor, draws: Tensor, config: TrainConfig) -> Tensor:
     angle = math.radians(config.hue) * hue
     rest = (angle.cos() * (eye - grey) + angle.sin() * quarter_turn) * (1 + config.saturation * saturation)
     matrix = (grey + rest) * (1 + config.exposure * exposure) / 255  # (B, 3, 3)
-    pixels = images.flatten(2).mT @ matrix.mT  # (B, H * W, 3)
+    pixels = matrix @ images.flatten(2)  # (B, 3, H * W)
     if config.noise:
         pixels += config.noise * noise.abs() * torch.randn_like(pixels)
-    return pixels.clamp_(0, 1).unflatten(1, images.shape[2:]).permute(0, 3, 1, 2)
+    return pixels.clamp_(0, 1).view_as(images).contiguous(memory_format=torch.channels_last)

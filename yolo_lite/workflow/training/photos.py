@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from yolo_lite.workflow.common.data.samples import Sample
@@ -12,7 +13,7 @@ from yolo_lite.workflow.common.learning.image_store import store_pixels
 from yolo_lite.workflow.common.threads import map_ahead
 from yolo_lite.workflow.common.weights import ModelCard
 from yolo_lite.workflow.inference.bands import HANDOVER
-from yolo_lite.workflow.inference.fitting import Fitted, fit, padded, same_view, scaled, scaled_shape, stack
+from yolo_lite.workflow.inference.fitting import PAD, Fitted, fit, padded, same_view, scaled, scaled_shape
 
 UNKNOWN = -1  # the label of a region in which nothing is known: a crowd, or a photo without labels
 
@@ -44,7 +45,7 @@ class Photos:
         self.stored = np.maximum(self.shapes, self.tile)
         self.offsets = np.cumsum([0, *(3 * self.stored.prod(axis=1))])
         images = map_ahead(lambda view: scaled(fit(view[0].path, card).image, view[1]).image, views)
-        self.pixels = store_pixels((stack([x], tuple(shape)) for x, shape in zip(images, self.stored)), folder)
+        self.pixels = store_pixels((pad_to(image, *shape) for image, shape in zip(images, self.stored)), folder)
 
         # All boxes in one list, in stored pixels: image i has rows starts[i] to starts[i + 1].
         rows = [self.rows(index, *view) for index, view in enumerate(views)]
@@ -70,21 +71,26 @@ class Photos:
     def fitted(self) -> Iterator[Fitted]:
         """The labelled photos, whole, as prediction would read them."""
         for index, sample in enumerate(self.samples):
-            pixels = self.pixels[self.offsets[index] : self.offsets[index + 1]].view(*self.stored[index], 3)
-            yield Fitted(pixels[: self.shapes[index, 0], : self.shapes[index, 1]].permute(2, 0, 1), sample.shape)
+            pixels = self.pixels[self.offsets[index] : self.offsets[index + 1]].view(3, *self.stored[index])
+            yield Fitted(pixels[:, : self.shapes[index, 0], : self.shapes[index, 1]], sample.shape)
 
     def cut(self, places: np.ndarray) -> Tensor:
-        """(T, 3) rows of an image and a top left corner (x, y) -> uint8 (T, H, W, 3), where the pixels are kept."""
+        """(T, 3) rows of an image and a top left corner (x, y) -> uint8 (T, 3, H, W), where the pixels are kept."""
         (images, x, y), (height, width) = places.T, self.tile
-        pitch = 3 * self.stored[images, 1]
-        starts = (self.offsets[images] + y * pitch + 3 * x)[:, None] + np.arange(height) * pitch[:, None]  # (T, H)
-        lines = self.pixels.unfold(0, 3 * width, 1)  # a view with a row for every place where a tile's line may start
-        return lines.index_select(0, upload(starts.ravel(), lines.device)).view(-1, height, width, 3)
+        stored_height, stored_width = self.stored[images].T[:, :, None, None]  # each (T, 1, 1)
+        rows = np.arange(3)[:, None] * stored_height + y[:, None, None] + np.arange(height)  # (T, 3, H)
+        starts = (self.offsets[images] + x)[:, None, None] + rows * stored_width
+        lines = self.pixels.unfold(0, width, 1)  # a view with a row for every place where a tile's line may start
+        return lines.index_select(0, upload(starts.ravel(), lines.device)).view(-1, 3, height, width)
 
     def move_if_it_fits(self, device: torch.device) -> None:
         """Keep the pixels on a GPU if they take under a quarter of its free memory. Otherwise batches are uploaded."""
         if device.type == "cuda" and self.pixels.numel() < torch.cuda.mem_get_info(device)[0] / 4:
             self.pixels = self.pixels.to(device)
+
+
+def pad_to(image: Tensor, height: int, width: int) -> Tensor:
+    return F.pad(image, (0, width - image.shape[2], 0, height - image.shape[1]), value=PAD)
 
 
 def longer_sides(boxes: np.ndarray | Tensor) -> np.ndarray:
