@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 CORES = len(os.sched_getaffinity(0))
 # Set before the peer is imported, or it gives its child processes one thread.
 ENVIRONMENT = {"OMP_NUM_THREADS": str(CORES), "YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
+ENVIRONMENT["CI"] = "true"  # or its OpenVINO export sends usage reports
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,13 @@ class Timed:
     weights: Path
 
 
-def train_ours(data: Path, out: Path, epochs: int, size: int, device: str, *flags: str) -> Timed:
-    options = ["--out", out, "--epochs", epochs, "--size", size, "--device", device, *flags]
-    seconds, peak = run([sys.executable, "-m", "yolo_lite", "train", data, *options], out)
-    with (out / "metrics.csv").open() as file:
-        return Timed(seconds, peak, [float(row["seconds"]) for row in csv.DictReader(file)], out / "best.safetensors")
+def train_ours(data: Path, out: Path, *words: object) -> Timed:
+    """`words` are `train` or `distill`, and its flags."""
+    seconds, peak = run([sys.executable, "-m", "yolo_lite", words[0], data, "--out", out, *words[1:]], out)
+    folder = out / "student" if words[0] == "distill" else out
+    with (folder / "metrics.csv").open() as file:
+        epochs = [float(row["seconds"]) for row in csv.DictReader(file)]
+    return Timed(seconds, peak, epochs, folder / "best.safetensors")
 
 
 def train_peer(data: Path, out: Path, epochs: int, size: int, device: str, **options: Any) -> Timed:
@@ -59,6 +63,17 @@ def load_peer(weights: str | Path) -> Any:
 
     ultralytics.utils.torch_utils.NUM_THREADS = CORES  # by default it leaves one core idle
     return ultralytics.YOLO(weights)
+
+
+def sliced_peer(weights: Path, size: int, conf: float) -> Callable[[Any], list]:
+    """The peer under SAHI, in slices of `size` with SAHI's overlap and merging: an image -> its objects."""
+    model = load_peer(weights)
+    from sahi import AutoDetectionModel
+    from sahi.predict import get_sliced_prediction
+
+    wrapped = AutoDetectionModel.from_pretrained("ultralytics", model=model, confidence_threshold=conf, device="cpu")
+    options = {"slice_height": size, "slice_width": size, "verbose": 0}
+    return lambda image: get_sliced_prediction(str(image), wrapped, **options).object_prediction_list
 
 
 def peer_start(tensors: Path, out: Path) -> Path:

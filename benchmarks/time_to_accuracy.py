@@ -1,151 +1,141 @@
-"""Test mAP@50-95 against wall time: Ultralytics' YOLOv8n and ours from scratch, on the same data, size and cores.
+"""Test accuracy against training time, ours and Ultralytics' YOLOv8n, on the same data and cores.
 
-    python benchmarks/time_to_accuracy.py DATA --out DIR --epochs 30 --shorter 4 6 8
+    python benchmarks/time_to_accuracy.py steel steel-defects --out DIR --coco yolov8n-coco.safetensors
 
-DATA is a YOLO dataset's folder with a test split. Each time is that of a whole process, and pycocotools scores both
-sides. Our learning rate follows the length of the run, so each of our points is a finished run of its own.
+The first word is one of `PLANS`, and the second a YOLO dataset's folder with a test split. --coco is the state dict of
+Ultralytics' COCO-trained YOLOv8n. Each time is that of a whole process. Started again, it runs only what is missing.
 """
 
-import contextlib
-import csv
-import io
 import json
+import random
 import shutil
+import subprocess
+import sys
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from statistics import fmean, stdev
+from typing import Any, Literal
 
 import tyro
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
-from sides import describe, load_peer, train_ours, train_peer
+from judge import Judge
+from PIL import Image
+from sides import CORES, Timed, describe, peer_start, train_ours, train_peer
 
-from yolo_lite import Detector, load_dataset
-from yolo_lite.workflow.common.files import write_csv
-from yolo_lite.workflow.common.plots import figure
+from yolo_lite import load_dataset
 
-# The best on validation data of AdamW at 0.001 and 0.003 and MuSGD at 0.01 and 0.03, all updating on every batch.
-TUNED = {"optimizer": "MuSGD", "lr0": 0.01, "momentum": 0.9, "nbs": 16, "warmup_epochs": 1, "cache": "ram"}
+BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
+FIVE_MINUTES = 2 * 5 / 60 / CORES  # of two cores, in hours
 
-Box = tuple[str, int, list[float], float]  # file name, class, corners, score
-
-
-class Point(NamedTuple):
-    side: str
-    epochs: int
-    seconds: float
-    map50: float
-    map50_95: float
-
-
-class Judge:
-    """Scores either side's weights on the test split."""
-
-    def __init__(self, data: Path, size: int, device: str) -> None:
-        self.data, self.size, self.device, self.test = data, size, device, load_dataset(data, "test")
-        self.paths = [sample.path for sample in self.test.samples]
-
-    def ours(self, weights: Path) -> tuple[float, float]:
-        found = Detector.load(weights, self.device)(self.paths, conf=0.001)
-        return self.coco(
-            [b for path, f in zip(self.paths, found) for b in rows(path, f["labels"], f["boxes"], f["scores"])]
-        )
-
-    def peer(self, weights: Path) -> tuple[float, float]:
-        """Its `val` and its `predict` pad and suppress differently. It gets the better score."""
-        options = {"imgsz": self.size, "device": self.device, "conf": 0.001, "verbose": False}
-        results = zip(self.paths, load_peer(weights).predict(self.paths, **options))
-        predicted = [b for path, r in results for b in rows(path, r.boxes.cls.long(), r.boxes.xyxy, r.boxes.conf)]
-        where = {"data": self.data / "data.yaml", "split": "test", "project": weights.parent.resolve()}
-        saved = load_peer(weights).val(save_json=True, plots=False, **where, **options).save_dir / "predictions.json"
-        validated = []
-        for entry in json.loads(saved.read_text()) if saved.exists() else []:
-            x, y, w, h = entry["bbox"]
-            validated.append((entry["file_name"], entry["category_id"] - 1, [x, y, x + w, y + h], entry["score"]))
-        return max(self.coco(predicted), self.coco(validated), key=lambda scores: scores[1])
-
-    def coco(self, found: list[Box]) -> tuple[float, float]:
-        truth = [b for s in self.test.samples for b in rows(s.path, s.labels, s.boxes, s.labels * 0)]
-        with contextlib.redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(self.as_coco(truth), self.as_coco(found), "bbox")
-            evaluation.evaluate()
-            evaluation.accumulate()
-            evaluation.summarize()
-        return float(evaluation.stats[1]), float(evaluation.stats[0])
-
-    def as_coco(self, boxes: list[Box]) -> COCO:
-        ids = {path.name: index for index, path in enumerate(self.paths)}
-        coco = COCO()
-        coco.dataset = {
-            "images": [{"id": index} for index in ids.values()],
-            "categories": [{"id": label} for label in range(len(self.test.classes))],
-            "annotations": [
-                {"id": n, "image_id": ids[name], "category_id": label, "score": score, "iscrowd": 0}
-                | {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
-                for n, (name, label, (x1, y1, x2, y2), score) in enumerate(boxes, start=1)
-            ],
-        }
-        coco.createIndex()
-        return coco
+# A row is the peer's options, or our command. {out} is DIR, and {coco} the COCO weights, converted.
+PLANS: dict[str, dict[str, Any]] = {
+    "steel": {
+        "peer": {"epochs": 30},
+        "peer-coco": {"epochs": 30, "coco": True},
+    },
+    "rail": {
+        "peer": {"epochs": 100},
+        "peer-coco": {"epochs": 40, "coco": True},
+    },
+    "few": {
+        "peer-coco": {"epochs": 100, "coco": True},
+    },
+    "bolts": {
+        "peer-coco": {"epochs": 100, "coco": True, "time": FIVE_MINUTES},
+        "peer-sliced": {"epochs": 100, "coco": True, "time": FIVE_MINUTES, "sliced": True},
+    },
+}
 
 
-def rows(path: Path, *columns: Any) -> list[Box]:
-    return [(path.name, *row) for row in zip(*(column.tolist() for column in columns))]
+def keep_few(data: Path, unlabelled: Path, count: int = 100) -> None:
+    """Leave `count` training images, and move the others out, without their labels."""
+    images = sorted((data / "train/images").iterdir())
+    unlabelled.mkdir()
+    for image in set(images) - set(random.Random(0).sample(images, count)):
+        image.rename(unlabelled / image.name)
+        (data / "train/labels" / f"{image.stem}.txt").unlink()
+
+
+def write_slices(data: Path, out: Path, side: int) -> Path:
+    """The dataset in slices that overlap by a fifth, with each box of which a fifth shows."""
+    from sahi.slicing import get_slice_bboxes
+
+    for split in ("train", "val"):
+        dataset = load_dataset(data, split)
+        for kind in ("images", "labels"):
+            (out / split / kind).mkdir(parents=True)
+        for sample in dataset.samples:
+            photo, areas = Image.open(sample.path), (sample.boxes[:, 2:] - sample.boxes[:, :2]).prod(dim=1)
+            for x, y, *_ in get_slice_bboxes(*sample.shape, side, side, False, 0.2, 0.2):
+                low, high = ((sample.boxes - sample.boxes.new_tensor([x, y, x, y])) / side).clamp(0, 1).chunk(2, dim=1)
+                shown = (high - low).prod(dim=1) * side**2 > areas / 5
+                rows = zip(
+                    sample.labels[shown].tolist(), ((low + high) / 2)[shown].tolist(), (high - low)[shown].tolist()
+                )
+                name = f"{sample.path.stem}-{x}-{y}"
+                photo.crop((x, y, x + side, y + side)).save(out / split / f"images/{name}.jpg", quality=95)
+                text = "".join(f"{label} {cx} {cy} {w} {h}\n" for label, (cx, cy), (w, h) in rows)
+                (out / split / f"labels/{name}.txt").write_text(text)
+    (out / "data.yaml").write_text(f"train: train/images\nval: val/images\nnames: {dataset.classes}\n")
+    return out
+
+
+def converted(coco: Path, out: Path) -> Path:
+    if not out.exists():
+        script = Path(__file__).parents[1] / "examples/from_ultralytics.py"
+        subprocess.run([sys.executable, script, coco, "--out", out], check=True)
+    return out
+
+
+def run_row(row: Any, seed: int, out: Path, size: int, coco: Path | None) -> Timed:
+    """Train into the folder `out`, beside which lies the copy of the data."""
+    data = out.parent / "data"
+    if coco is None and "coco" in str(row):
+        raise SystemExit(f"{out.name} needs --coco")
+    if isinstance(row, str):
+        start = converted(coco, out.parent / "coco.safetensors") if "{coco}" in row else None
+        words = [word.format(out=out.parent, coco=start) for word in row.split()]
+        return train_ours(data, out, *words, "--seed", seed, "--device", "cpu")
+    options = dict(row)
+    if options.pop("coco", False):
+        options["start"] = str(peer_start(coco, out.with_suffix(".pt")))
+    if options.pop("sliced", False):
+        data = write_slices(data, out.parent / "slices", size)
+    return train_peer(data, out, size=size, device="cpu", **options)
 
 
 def main(
+    plan: Literal["steel", "rail", "few", "bolts"],
     data: Path,
     /,
     out: Path,
-    epochs: int = 30,
-    shorter: tuple[int, ...] = (),
-    size: int = 192,
-    device: str = "cpu",
-    brief: bool = False,
+    coco: Path | None = None,
+    rows: tuple[str, ...] = (),
+    seeds: int = 3,
 ) -> None:
-    """Both sides' defaults train for --epochs, ours also for each of --shorter, and the tuned peer for half.
-
-    --brief takes half the time, by leaving out our full-length run and the tuned peer.
-    """
-    copy = shutil.copytree(data, out / "data", copy_function=shutil.copyfile).resolve()
-    judge, points = Judge(copy, size, device), []
-
-    for length in sorted({*(shorter or (epochs // 6, epochs // 4)), *(() if brief else [epochs])} - {0}):
-        ours = train_ours(data, out / f"ours-{length}", length, size, device)
-        points.append(Point("yolo-lite", length, ours.seconds, *judge.ours(ours.weights)))
-
-    period = max(epochs // 5, 1)
-    peer = train_peer(copy, out / "peer", epochs, size, device, save_period=period)
-    with (out / "peer" / "results.csv").open() as file:
-        clock = [float(row["time"]) for row in csv.DictReader(file)]  # from the first epoch's start
-    for index in range(period, epochs - 1, period):  # on the way, with its start-up spread evenly
-        scores = judge.peer(peer.weights.with_name(f"epoch{index}.pt"))
-        points.append(Point("Ultralytics", index + 1, clock[index] * peer.seconds / clock[-1], *scores))
-    points.append(goal := Point("Ultralytics", epochs, peer.seconds, *judge.peer(peer.weights)))
-
-    if not brief:
-        half = max(epochs // 2, 1)
-        tuned = train_peer(copy, out / "tuned", half, size, device, close_mosaic=min(half // 2, 10), **TUNED)
-        points.append(Point("Ultralytics, tuned", half, tuned.seconds, *judge.peer(tuned.weights)))
-
-    write_csv(out / "points.csv", (point._asdict() for point in points))
-    plot(out / "time_to_accuracy.png", {data.name: points})
-    print(describe(device))
-    print("| side | epochs | seconds | times sooner | mAP@50 | mAP@50-95 |\n|---|---|---|---|---|---|")
-    for p in points:
-        sooner = f"{goal.seconds / p.seconds:.1f}" if p.map50_95 >= goal.map50_95 else ""
-        print(f"| {p.side} | {p.epochs} | {p.seconds:.0f} | {sooner} | {100 * p.map50:.1f} | {100 * p.map50_95:.1f} |")
-
-
-def plot(path: Path, panels: dict[str, list[Point]]) -> None:
-    with figure(path, 5.5 * len(panels), 3.8) as drawn:
-        for axes, (title, points) in zip(drawn.subplots(1, len(panels), squeeze=False)[0], panels.items()):
-            for side in dict.fromkeys(point.side for point in points):
-                own = [point for point in points if point.side == side]
-                axes.plot([p.seconds for p in own], [100 * p.map50_95 for p in own], "o-", label=side)
-            goal = [point for point in points if point.side == "Ultralytics"][-1]
-            axes.axhline(100 * goal.map50_95, color="grey", linestyle=":")
-            axes.set(title=title, xlabel="wall seconds", ylabel="test mAP@50-95", xlim=(0, None))
-            axes.legend(loc="lower right")
+    """Our --rows, by default all, run with each of --seeds, and the peer's once."""
+    out, size = out.resolve(), 640 if plan == "bolts" else 192
+    if not (out / "data").exists():
+        shutil.copytree(data, out / "data", copy_function=shutil.copyfile)
+        if plan == "few":
+            keep_few(out / "data", out / "unlabelled")
+    judge = Judge(out / "data", size, "cpu")
+    print(describe("cpu"), "| row | runs | seconds | mAP@50 | mAP@50-95 |", "|---|---|---|---|---|", sep="\n")
+    for name in rows or PLANS[plan]:
+        row, results = PLANS[plan][name], []
+        for seed in range(seeds if isinstance(row, str) else 1):
+            folder = out / (f"{name}-{seed}" if isinstance(row, str) else name)
+            record = folder.with_suffix(".json")
+            result = (
+                json.loads(record.read_text()) if record.exists() else asdict(run_row(row, seed, folder, size, coco))
+            )
+            record.write_text(json.dumps(result, default=str))
+            if "scores" not in result:
+                score = judge.ours if isinstance(row, str) else judge.sliced if "sliced" in row else judge.peer
+                result["scores"] = score(Path(result["weights"]))
+                record.write_text(json.dumps(result, default=str))
+            results.append([result["seconds"], *(100 * value for value in result["scores"])])
+        cells = [f"{fmean(x):.1f}" + (f" ± {stdev(x):.1f}" if len(x) > 1 else "") for x in zip(*results)]
+        print(f"| {name} | {len(results)} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,9 @@ def main(data: Path, /, out: Path, size: int = 192) -> None:
     print("|---|---|---|---|---|---|")
     for folder in (data, out / "data"):
         train, val = (len(load_dataset(folder, split)) for split in ("train", "val"))
-        timed = train_ours(folder, out / f"run-{train}", 1, size, "cpu", "--mosaic", "1")
+        timed = train_ours(
+            folder, out / f"run-{train}", "train", "--epochs", 1, "--size", size, "--device", "cpu", "--mosaic", 1
+        )
         store = (train + val) * size * size * 3 / 2**20
         times = f"{1000 * timed.epoch_seconds[0] / train:.1f} | {1000 * timed.seconds / train:.1f}"
         print(f"| {train:,} | {times} | {timed.peak_mb:.0f} | {store:.0f} | {timed.peak_mb - store:.0f} |")

@@ -35,10 +35,9 @@ def main(
     for size in sizes:
         # Mosaics throughout, on both sides: they are the slower part of a run.
         runs = {"Ultralytics": train_peer(copy, out / f"peer-{size}", epochs, size, device, close_mosaic=0)}
-        runs["ours"] = train_ours(data, out / f"ours-{size}", epochs, size, device, "--mosaic", "1")
-        if compiled:
-            flags = ("--mosaic", "1", "--compile")
-            runs["ours, compiled"] = train_ours(data, out / f"compiled-{size}", epochs, size, device, *flags)
+        flags = ["train", "--epochs", epochs, "--size", size, "--device", device, "--mosaic", 1]
+        ours = {"yolov8n": [], "lite": ["--model", "lite"]} | ({"compiled": ["--compile"]} if compiled else {})
+        runs |= {name: train_ours(data, out / f"{name}-{size}", *flags, *more) for name, more in ours.items()}
         for side, timed in runs.items():
             ratio = speed(timed) / speed(runs["Ultralytics"])
             print(f"| {size} | {side} | {speed(timed):.0f} | {ratio:.2f} | {timed.peak_mb:.0f} |", flush=True)

@@ -65,6 +65,15 @@ def test_the_demo_eval_and_predict_leave_their_files_and_neither_connect_nor_unp
     assert (settings["box_loss"], settings["method"]) == ("eiou+", "cwd+")
 
 
+def test_off_a_terminal_a_run_logs_a_line_an_epoch_and_records_its_validation_loss(
+    quick, squares, tmp_path, caplog, capsys
+):
+    with caplog.at_level(logging.INFO, "yolo_lite"):
+        train(squares, tmp_path / "run", config(epochs=3))
+    assert [line.split(",")[0] for line in caplog.messages] == [f"yolov8n: epoch {n}/3" for n in (1, 2, 3)]
+    assert capsys.readouterr().err == "" and float(history(tmp_path / "run")[-1]["val_box"]) > 0
+
+
 def test_a_recipe_gives_defaults_and_a_flag_overrides_them(quick, squares, tmp_path):
     main(["train", str(squares), "--out", str(tmp_path / "run"), "--recipe", "paper", *SMALL])
     settings = json.loads((tmp_path / "run/config.json").read_text())

@@ -56,6 +56,21 @@ def test_a_stored_checkpoint_is_restored_whole_and_trains_on(version, squares, t
     assert math.isfinite(trainer.train_epoch(1)["box"])
 
 
+@pytest.mark.parametrize("byte", [b"\0", b"\xff"])
+def test_version_1_weights_with_impossible_numbers_are_refused(tmp_path, byte):
+    whole = (file := unpacked(1, "yolov8n", tmp_path)).read_bytes()
+    file.write_bytes(whole[: len(whole) // 2].ljust(len(whole), byte))
+    with pytest.raises(ValueError, match="is damaged"):
+        Detector.load(file)
+
+
+def test_a_damaged_checkpoint_is_refused(tmp_path):
+    save_checkpoint(file := tmp_path / "checkpoint.safetensors", {"state": torch.ones(9)})
+    file.write_bytes(file.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(ValueError, match="checksum"):
+        load_checkpoint(file)
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
@@ -80,6 +95,8 @@ def saved(file, kind="detector", model="yolov8n"):
     [
         (lambda file: file.write_bytes(saved(file).read_bytes()[:-100]), "truncated"),
         (lambda file: file.write_bytes(b""), "truncated"),
+        (lambda file: file.write_bytes(saved(file).read_bytes()[:-4000] + bytes(4000)), "checksum"),
+        (lambda file: file.write_bytes(saved(file).read_bytes().replace(b'\\"a\\"', b'\\"c\\"')), "checksum"),
         (lambda file: torch.save(Trap(file.with_name("unpickled")), file), "Pickled"),
         (lambda file: safetensors.torch.save_file({"x": torch.ones(1)}, file), "not written by yolo-lite"),
         (newer, "upgrade"),

@@ -44,7 +44,7 @@ class TimmBackbone(nn.Module):
         timm = require("timm", "pretrained")
         if not timm.is_model(architecture) or ":" in architecture:  # "hf-hub:..." would make a weights file download
             raise UserError(f"timm has no architecture {architecture!r}")
-        is_vit = timm.is_model_in_modules(architecture, ["vision_transformer", "deit"])
+        is_vit = timm.model_entrypoint(architecture).__module__.endswith((".vision_transformer", ".deit"))
         options = {"dynamic_img_size": True} if is_vit else {}
         if start:
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(start), "custom_load": False}}

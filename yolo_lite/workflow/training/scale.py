@@ -73,4 +73,4 @@ def choose_overlaps(samples: Sequence[Sample]) -> tuple[float, float]:
             same, other = same + (labels[a] == labels[b]).sum(), other + (labels[a] != labels[b]).sum()
         within = iou if same <= allowed else within
         across = iou if other <= allowed else across
-    return min(within or 0.8, IOU if within else 0.8), across or 1.0
+    return min(within or IOU, IOU), across or 1.0
