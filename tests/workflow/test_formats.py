@@ -184,6 +184,14 @@ def test_tables_as_tools_and_spreadsheets_save_them(tmp_path, text):
     assert_holds(load_dataset(put(tmp_path, ONE | EMPTY, {"boxes.csv": text})), ONE | EMPTY)
 
 
+def test_a_number_is_refused_only_if_it_fits_the_photo_as_thousands_too(tmp_path):
+    save(Image.new("L", (2000, 20)), tmp_path / "b.png")
+    text = 'image,label,xmin,ymin,xmax,ymax\nb.png,bolt,0,0,"{}",9'
+    assert boxes_of(put(tmp_path, {}, {"x.csv": text.format("12,125")})).tolist() == [[0, 0, 12.125, 9]]
+    with pytest.raises(ValueError, match="line 2: 1,125 could be thousands or a fraction"):
+        load_dataset(put(tmp_path, {}, {"x.csv": text.format("1,125")}))
+
+
 def test_a_table_may_name_each_photos_split(tmp_path):
     text = "filename,class,xmin,ymin,xmax,ymax,split\nb.jpg,missing,10,5,30,15,train\nd.jpg,normal,0,0,10,10,valid"
     put(tmp_path, ONE | VAL | EMPTY, {"boxes.csv": text})
@@ -201,7 +209,7 @@ def test_small_slips_are_mended_and_counted(tmp_path, caplog):
     ("name", "content", "cause"),
     [
         ("b.xml", voc_text(TRAIN["b"], size=(38, 20)), "as 38 x 20 pixels"),
-        ("x.csv", csv_text(ONE).replace("30", '"1,030"'), "line 2: 1,030 could be thousands"),
+        ("x.csv", csv_text(ONE).replace("b.jpg", "\x1b[2J.jpg"), r"its image \x1b[2J.jpg is not"),
         ("x.csv", csv_text(ONE).replace("30", "30,5"), "line 2: a row needs"),
         ("x.csv", csv_text(ONE).replace("30", ""), "line 2: xmax '' is not a number"),
         ("x.csv", csv_text(ONE).replace("width", "label"), "two columns give the class"),

@@ -1,6 +1,7 @@
 """What is wrong with a dataset, gathered so that `check` can list it all and `load_dataset` can refuse it."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,8 @@ class Problems:
         self.warnings: defaultdict[str, Counter[Path]] = defaultdict(Counter)
 
     def error(self, message: str) -> None:
-        self.errors[message] = None
+        # It may quote a file, whose control characters a terminal would obey.
+        self.errors[re.sub(r"[\0-\t\v-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], message)] = None
 
     def warn(self, kind: str, file: Path, count: int = 1) -> None:
         if count:

@@ -13,7 +13,7 @@ def darknet_files(contents: Contents) -> list[tuple[str, Path]]:
     """("names" or a split, the file), for those that exist."""
     found = []
     for file in contents.at_top():
-        if file.suffix.lower() == ".data" and re.search(r"^\s*(train|names)\s*=", peek(file), re.MULTILINE):
+        if file.suffix.lower() == ".data" and re.search(r"(train|names) *=", peek(file)):
             settings = (map(str.strip, line.split("=", 1)) for line in read_lines(file) if "=" in line)
             named = {
                 SPLIT_WORDS.get(key.lower(), "names"): place

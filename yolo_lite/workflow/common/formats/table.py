@@ -10,6 +10,7 @@ from pathlib import Path
 from yolo_lite.workflow.common.data.paths import split_named
 from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.images import image_shape
 
 from .documents import MAX_LIST_BYTES, peek, read_text
 from .labels import Box, Entry, Labels, Listing, class_name, limit_boxes, number, stated_shape
@@ -79,8 +80,9 @@ def _labels(file: Path, rows: list[tuple[int, Row]], grouped: re.Pattern, image:
         where = f"{file}, line {line}"
         shape = stated_shape(row.get("height"), row.get("width"), where)
         with problems.catching(where):
-            if unclear := [row[name] for name in columns if grouped.fullmatch(row.get(name, ""))]:
-                raise UserError(f"{unclear[0]} could be thousands or a fraction; save it without digit grouping")
+            for text in (row.get(name, "") for name in columns):
+                if grouped.fullmatch(text) and int(text[:-4] + text[-3:]) <= max(image_shape(image)):
+                    raise UserError(f"{text} could be thousands or a fraction; save it without digit grouping")
             x, y, right, bottom = (number(row.get(name), name) for name in columns)
             if columns is SIDES:
                 right, bottom = x + right, y + bottom
