@@ -78,6 +78,8 @@ def without_drawn(images: list[Path]) -> list[Path]:
     folders = {image.parent for image in images}
     above = {place for folder in folders for place in (folder, *folder.parents)}
     drawn = [place for place in sorted(above) if place.name == "pictures" and is_prediction(place.parent)]
+    if not drawn:
+        return images
     left_out = {folder for folder in folders if any(map(folder.is_relative_to, drawn))}
     photos = [image for image in images if image.parent not in left_out]
     for pictures in drawn:

@@ -64,10 +64,10 @@ def pair_label_files(root: Path, images: Iterable[Path], problems: Problems) -> 
     """Image -> its label files, in the order of `LABEL_SUFFIXES`. Images that have none are left out."""
     listing, label_folders_in = cache(_Folder), cache(_label_folders_in)
     near = cache(lambda folder: [listing(place) for place in _label_folders(folder, root, label_folders_in)])
-    images = list(dict.fromkeys(images))
+    places = {image: near(image.parent) for image in images}
     paired: dict[Path, list[Path]] = {}
     for suffix in LABEL_SUFFIXES:
-        found = {image: files for image in images if (files := _candidates(image, suffix, near(image.parent)))}
+        found = {image: files for image, folders in places.items() if (files := _candidates(image, suffix, folders))}
         if suffix == ".json" and not any(is_labelme(files[0]) for files in found.values()):
             continue
         owners: dict[Path, Path] = {}

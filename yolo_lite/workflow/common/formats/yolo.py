@@ -22,21 +22,19 @@ def read_yolo(file: Path, classes: Sequence[str], problems: Problems, keypoints:
     filled = ((line, text) for line, text in enumerate(read_lines(file), 1) if text and not text.startswith("#"))
     rows = list(islice(filled, MAX_BOXES + 1))
     limit_boxes(len(rows), file)
-    numbers = {}
-    for line, text in rows:
-        with problems.catching(f"{file}, line {line}"):
-            if fields := _fields(text)[: 5 if keypoints else None]:
-                if len(fields) > 5 and re.search("[a-z]{3}", " ".join(fields), re.IGNORECASE):  # KITTI, DOTA
-                    raise UserError(f"a YOLO row is only numbers; {EXPORT}")
-                numbers[line] = [number(field) for field in fields]
+    split = {line: fields[: 5 if keypoints else None] for line, text in rows if (fields := _fields(text))}
     # A tracker adds a score and an id to every row. One such row among others is a triangle.
-    tracked = all(len(row) == 7 and row[6] >= 1 and row[6] % 1 == 0 for row in numbers.values())
+    tracked = all(len(fields) == 7 and re.fullmatch(r"[1-9]\d*(\.0*)?", fields[6]) for fields in split.values())
     boxes = []
-    for line, row in numbers.items():
+    for line, fields in split.items():
         with problems.catching(f"{file}, line {line}"):
-            has_extra = (tracked or len(row) == 6) and (0 <= row[5] <= 1 or row[5] % 1 == 0)  # an angle is neither
-            boxes.append(_box(row[:5] if has_extra else row, classes))
-            problems.warn("scores and track ids after a box, passed over", file, has_extra)
+            if len(fields) > 8 and (fields[0][:1].isalpha() or fields[8][:1].isalpha()):  # KITTI's class, or DOTA's
+                raise UserError(f"a YOLO row is only numbers; {EXPORT}")
+            row = [number(field) for field in fields]
+            if (tracked or len(row) == 6) and (0 <= row[5] <= 1 or row[5] % 1 == 0):  # an angle is neither
+                problems.warn("scores and track ids after a box, passed over", file)
+                del row[5:]
+            boxes.append(_box(row, classes))
     return Labels(file, boxes, relative=True)
 
 
