@@ -18,7 +18,7 @@ from yolo_lite.workflow.common.data.paths import SPLITS, short_name
 from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.data.samples import Dataset, Sample
 from yolo_lite.workflow.common.data.splits import has_own_validation, match_photos
-from yolo_lite.workflow.common.drawing import contact_sheet, draw_boxes, font
+from yolo_lite.workflow.common.drawing import class_colour, contact_sheet, draw_boxes, font
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside
 from yolo_lite.workflow.common.formats.labels import Source
@@ -239,7 +239,11 @@ def _captioned(sample: Sample, source: Source) -> Image.Image:
     side, letters = SHEET_CELL - CAPTION, font(12)
     image, shape = read_reduced(sample.path, side)
     image = resize(image, *fit_shape(*shape, side))
-    picture = draw_boxes(image, sample.boxes * side / max(shape), sample.labels, source.classes)
+    boxes, labels = sample.boxes * side / max(shape), sample.labels.tolist()
+    named = list({label: index for index, label in enumerate(labels)}.values())  # more captions would hide the objects
+    picture = draw_boxes(image, boxes[named], sample.labels[named], source.classes)
+    for box, label in zip(boxes.tolist(), labels):
+        ImageDraw.Draw(picture).rectangle(box, outline=class_colour(label))
     cell = Image.new("RGB", (SHEET_CELL, picture.height + CAPTION), "white")
     cell.paste(picture, ((SHEET_CELL - picture.width) // 2, 0))
     name = " ".join(short_name(sample.path, source.root).encode(errors="replace").decode().split())

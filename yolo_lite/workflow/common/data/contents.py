@@ -14,7 +14,7 @@ from .paths import ImageIndex
 from .problems import Problems
 
 NO_PHOTOS = {"SegmentationClass", "SegmentationObject", "masks", "runs"}  # folders of masks, and of trainers' plots
-PREDICTED = ("detections.json", "detections.csv", "findings.json", "report.html")  # what `predict` leaves
+PREDICTED = ("detections.json", "findings.json", "progress.jsonl", "report.html")  # what `predict` leaves
 
 
 class Contents:

@@ -11,7 +11,7 @@ from .documents import peek, read_lines
 
 def darknet_files(contents: Contents) -> list[tuple[str, Path]]:
     """("names" or a split, the file), for those that exist."""
-    found = []
+    found: list[tuple[str, Path]] = []
     for file in contents.at_top():
         if file.suffix.lower() == ".data" and re.search(r"(train|names) *=", peek(file)):
             settings = (map(str.strip, line.split("=", 1)) for line in read_lines(file) if "=" in line)
