@@ -13,18 +13,26 @@ import onnx
 import pytest
 import torch
 from safetensors.torch import save_file
+from torch import nn
 
 from boltnet import Classifier
+from boltnet.model import SqueezeExcite
 from tests.workflow.dataset_files import save, texture, write
 from tests.workflow.detectors import CLASSES, card, exact_detector, lively_model, paint
 from yolo_lite import Detector, load_dataset
 from yolo_lite.__main__ import main
+from yolo_lite.blocks import ACTIVATIONS, Conv, with_activation
 from yolo_lite.metrics import score_detections
+from yolo_lite.models import MODELS
 from yolo_lite.workflow.common.arrays import as_image
+from yolo_lite.workflow.common.data.samples import Sample
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.extras import import_onnxruntime
 from yolo_lite.workflow.common.weights import ModelCard, save_weights
 from yolo_lite.workflow.inference.detector import load_model
+from yolo_lite.workflow.inference.export import typical_input
 from yolo_lite.workflow.inference.fitting import stack
+from yolo_lite.yolov8 import YOLO, Head
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,17 +47,108 @@ def files(tmp_path_factory):
         save(texture(seed), folder / f"data/images/{split}/{seed}.png")
         write(folder / f"data/labels/{split}/{seed}.txt", "0 0.5 0.5 0.9 0.9\n1 0.4 0.4 0.8 0.8\n")
 
-    command, trace, traced = ["export", str(folder / "best.safetensors"), "--out"], torch.onnx.export, []
+    export_each(folder, "best.safetensors", {"float": "", "int8": "--int8 data"})
+    return folder
+
+
+def export_each(folder, weights, flags):
+    trace, traced = torch.onnx.export, []
 
     def trace_once(*arguments, **options):  # tracing is most of these tests' time
         traced[:] = traced or [trace(*arguments, **options)]
         return traced[0]
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
         patch.setattr(torch.onnx, "export", trace_once)
-        main([*command, str(folder / "float.onnx")])
-        main([*command, str(folder / "int8.onnx"), "--int8", str(folder / "data")])
-    return folder
+        for name, words in flags.items():
+            main(["export", weights, "--out", f"{name}.onnx", *words.split()])
+
+
+class Motley(nn.Module):
+    """A backbone with every activation, a depthwise convolution, ReLU6 and a gate, as timm's networks have."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = with_activation(Conv(3, 16, 8, stride=8), "relu")
+        self.blocks = nn.ModuleList(with_activation(Conv(16, 16, 3), name) for name in ACTIVATIONS)
+        self.depthwise = nn.Sequential(nn.Conv2d(16, 16, 3, 1, 1, groups=16), nn.BatchNorm2d(16), nn.ReLU6())
+        self.gate = SqueezeExcite(16)
+
+    def forward(self, images):
+        x = self.stem((images - 0.5) * 4)
+        for block in self.blocks:
+            x = x + block(x)
+        return [self.gate(self.depthwise(x))]
+
+
+@pytest.fixture(scope="module")
+def motley(files):
+    """That graph, and in `files` its exports for 64 x 96 pixels."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(MODELS, "motley", lambda classes: YOLO(Motley(), nn.Identity(), Head(classes, [16], [8], 1, 16)))
+        torch.manual_seed(0)
+        model = MODELS["motley"](len(CLASSES)).requires_grad_(False)
+        model.head.boxes[0][-1].weight.mul_(10)
+        model.head.classes[0][-1].bias.zero_()
+        torch.optim.swa_utils.update_bn([pictures(range(8)).permute(0, 3, 1, 2) / 255], model)
+        save_weights(files / "motley.safetensors", model, card("motley"))
+        kinds = {"fixed": "", "fixed-int8": "--int8 data", "fixed-symmetric": "--int8 data --symmetric"}
+        export_each(files, "motley.safetensors", {name: f"--shape 64 96 {words}" for name, words in kinds.items()})
+    return model.eval()
+
+
+def pictures(seeds):
+    return stack([as_image(texture(seed, (96, 64))) for seed in seeds])
+
+
+def run_in(runtime, file, batch):
+    if runtime == "opencv":
+        network, results = pytest.importorskip("cv2").dnn.readNetFromONNX(str(file)), []
+        for image in batch.numpy():
+            network.setInput(image[None])
+            results.append([torch.tensor(output) for output in network.forward(["boxes", "scores"])])
+        return [torch.cat(parts) for parts in zip(*results)]
+    if runtime == "openvino" and not importlib.util.find_spec("openvino"):
+        pytest.skip("needs the openvino extra")
+    network = Detector.load(file, runtime).network
+    assert network.shape == ((64, 96) if "fixed" in file.name else None)
+    return network(batch)
+
+
+@pytest.mark.parametrize("runtime", ["cpu", "openvino", "opencv"])
+@pytest.mark.parametrize(("name", "error"), [("fixed", 0.001), ("fixed-int8", 0.1), ("fixed-symmetric", 0.15)])
+def test_any_graph_runs_at_a_fixed_shape_and_in_int8(files, motley, runtime, name, error):
+    if (runtime, name) == ("opencv", "fixed-int8"):
+        pytest.skip("OpenCV 5.1 cannot load a gate in unsigned int8")
+    batch = pictures((8, 9, 10))
+    expected = motley(batch.permute(0, 3, 1, 2) / 255)
+    for found, wanted in zip(run_in(runtime, files / f"{name}.onnx", batch), (expected.boxes(), expected.scores())):
+        assert found.shape == wanted.shape and (found - wanted).abs().mean() < error * wanted.std(dim=0).mean()
+
+
+def test_a_symmetric_file_has_only_signed_bytes_about_zero(files, motley):
+    graph = onnx.load(files / "fixed-symmetric.onnx").graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zeros = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    assert zeros and all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
+
+
+@pytest.mark.parametrize("runtime", ["cpu", "openvino"])
+@pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.97, 0.999])  # in the graph, the weights and the metadata
+def test_a_damaged_file_is_refused(files, motley, tmp_path, runtime, share):
+    content = bytearray((files / "fixed.onnx").read_bytes())
+    content[int(share * len(content))] ^= 1
+    with pytest.raises(UserError, match=r"bad\.onnx is damaged"):
+        run_in(runtime, write(tmp_path / "bad.onnx", bytes(content)), None)
+
+
+def test_a_strip_is_calibrated_at_its_own_scale_and_round_an_object(tmp_path):
+    file = save(paint(4000, 96, [(0, 3000, 8, 3040, 48)]), tmp_path / "strip.png")
+    sample = Sample(file, (96, 4000), torch.tensor([[3000.0, 8, 3040, 48]]), torch.tensor([0]))
+    for shape in (None, (64, 128)):
+        batch = typical_input(sample, card(), shape)
+        assert batch.shape[1:3] == (shape or (96, 640)) and (batch[..., 1] == 255).sum() == 40 * 40
 
 
 def example(name):
@@ -70,13 +169,9 @@ def test_float_onnx_and_pytorch_agree(files, width, height):
 @pytest.mark.parametrize("device", ["cpu", "openvino"])
 @torch.no_grad()
 def test_int8_stays_close_to_float(files, device):
-    if device == "openvino" and not importlib.util.find_spec("openvino"):
-        pytest.skip("needs the openvino extra")
     batch = stack([as_image(texture(seed)) for seed in (8, 9, 10)])
     expected = lively_model()(batch.permute(0, 3, 1, 2) / 255)
-    for found, wanted in zip(
-        Detector.load(files / "int8.onnx", device).network(batch), (expected.boxes(), expected.scores())
-    ):
+    for found, wanted in zip(run_in(device, files / "int8.onnx", batch), (expected.boxes(), expected.scores())):
         assert (found - wanted).abs().mean() < 0.25 * wanted.std(dim=0).mean()  # of what changes from image to image
     assert "openvino_telemetry" not in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
@@ -121,6 +216,8 @@ def test_eval_scores_what_predict_gives(files, tmp_path, capsys, weights):
         ("export best.safetensors --out float.onnx", "nothing is overwritten"),
         ("export best.safetensors --out model.bin", "ends in .onnx"),
         ("export best.safetensors --out data/new.onnx --int8 data", "inside the dataset"),
+        ("export best.safetensors --out new.onnx --symmetric", "add --int8"),
+        ("export best.safetensors --out new.onnx --shape 100 96", "multiples of 32"),
         ("eval absent.onnx data", "no file absent.onnx"),
         ("eval cut.onnx data", "cut.onnx is truncated"),
         ("eval foreign.onnx data", "not written by yolo-lite"),

@@ -15,8 +15,6 @@ from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.extras import import_onnxruntime, import_openvino, require
 from yolo_lite.workflow.common.weights import SEAL, Kind, ModelCard, is_intact
 
-LAYERS = {"Conv", "Gemm"}  # the operators that have weights
-
 
 def is_onnx(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".onnx"
@@ -50,7 +48,12 @@ class OpenVinoModel:
             model = require("onnx", "openvino").load_from_string(content)
         self.card = ModelCard.read({entry.key: entry.value for entry in model.metadata_props}, Path(path), kind)
         self.shape = fixed_shape([d.dim_value or None for d in model.graph.input[0].type.tensor_type.shape.dim], kind)
+        from .rewrites import expect_by_products, make_unsigned, round_only_for_layers  # they need onnx, an extra
+
+        make_unsigned(model.graph)
         round_only_for_layers(model.graph)
+        if kind == "detector":
+            expect_by_products(model.graph)
         self.core, self.content = self.openvino.Core(), model.SerializeToString()
         self.request, self.lock = lru_cache(maxsize=32)(self.compile), Lock()  # a request serves one thread at a time
 
@@ -80,13 +83,6 @@ def fixed_shape(sides: Sequence[int | str | None], kind: Kind) -> tuple[int, int
 def joined(results: Sequence[Sequence[np.ndarray]]) -> list[Tensor]:
     """The outputs of several runs as those of one batch."""
     return [torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0]) for parts in zip(*results)]
-
-
-def round_only_for_layers(graph: Any) -> None:
-    """Let other operators read unrounded values. OpenVINO then computes each SiLU inside its convolution's kernel."""
-    for node in graph.node:
-        if node.op_type not in LAYERS:
-            node.input[:] = [name.removesuffix(".rounded") for name in node.input]
 
 
 def open_session(content: bytes) -> Any:

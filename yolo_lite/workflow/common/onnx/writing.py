@@ -83,7 +83,7 @@ def export_onnx(
     if calibration is not None:
         from .quantisation import quantise
 
-        quantise(exported, (batch.contiguous().numpy() for batch in calibration), symmetric)
+        exported = quantise(exported, (batch.contiguous().numpy() for batch in calibration), symmetric)
     onnx.helper.set_model_props(exported, card.metadata())
     out.parent.mkdir(parents=True, exist_ok=True)
     write_sealed(out, exported.SerializeToString())
