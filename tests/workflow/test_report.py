@@ -37,10 +37,10 @@ def many(count):
     return [finding(f"photo{n}.jpg", n % 3, 0.25 + 0.75 * n / count) for n in range(count)]
 
 
-def write(folder, findings, classes=CLASSES, empty=(), **about):
+def write(folder, findings, classes=CLASSES, empty=(), overview=OVERVIEW, **about):
     with Report(folder, classes) as gathered:
         for one in findings:
-            gathered.add(one, OVERVIEW)
+            gathered.add(one, overview)
         for file in empty:
             gathered.add_empty(file)
         gathered.write(**ABOUT | about)
@@ -254,7 +254,8 @@ def test_every_finding_is_printed_with_its_crop(visit):
 
 
 def test_with_20_000_findings_few_cards_are_built_and_any_is_one_step_away(visit):
-    page = visit(many(20_000), empty=["clean/a.jpg", "clean/photo12345.jpg"])
+    bare = [one._replace(crop=b"") for one in many(20_000)]
+    page = visit(bare, empty=["clean/a.jpg", "clean/photo12345.jpg"], overview=b"")
     first = page.locator(".card").count()
     page.mouse.wheel(0, 100_000)
     page.wait_for_selector(f".card >> nth={first}")

@@ -192,7 +192,8 @@ function showSurveys() {
     const lanes = [...groups(members, "label")].sort(([a], [b]) => a - b).flatMap(([label, ofClass]) =>
       [span(classes[label].fault ? "fault" : "", classes[label].name), lane(label, ofClass, length)]);
     const axis = span("axis", ...[0, 0.5, 1].map(share => span("", `${number(Math.round(share * length))} px`)));
-    return [element("h2", {}, `Along ${name || "the sequence"}`), element("div", {className: "survey"}, ...lanes, axis)];
+    const heading = element("h2", {}, `Along ${name || run.source}`);
+    return [heading, element("div", {className: "survey"}, ...lanes, axis)];
   }));
   if (surveys.length > SURVEYS) {
     $("surveys").append(element("p", {}, `${SURVEYS} of ${number(surveys.length)} surveys. Search to see another.`));

@@ -24,10 +24,10 @@ from PIL import Image
 from torch import Tensor
 
 from yolo_lite.workflow.common.drawing import class_colour, is_fault, percent
-from yolo_lite.workflow.common.files import as_text, write_whole
+from yolo_lite.workflow.common.files import as_text, replacing
 from yolo_lite.workflow.common.images import is_image
 
-from .detector import CONF
+from .selection import CONF, Conf
 
 MAX_SHOWN = 20_000  # findings on a page, and likewise names of photos without one. The rest are only counted.
 OVERVIEW_BYTES = 12_000_000  # once the overviews add up to this, further ones shrink to a quarter of their sides
@@ -123,9 +123,6 @@ class Report:
     def __exit__(self, *error: object) -> None:
         self.waiting.close()
 
-    def crop(self, image: Tensor, box: Sequence[float], score: float, label: int) -> bytes:
-        return crop(image, box)
-
     def add(self, finding: Finding, overview: bytes = b"") -> None:
         """`overview` is of the finding's photo or frame. It is stored once, however many findings bring it."""
         self.totals[finding.label] += 1
@@ -156,14 +153,7 @@ class Report:
         return self.waiting.read(stored.size)
 
     def write(
-        self,
-        *,
-        model: str,
-        source: str = "",
-        conf: float | Mapping[str, float],
-        images: int,
-        failures: Sequence[str],
-        finished: bool,
+        self, *, model: str, source: str, conf: Conf, images: int, failures: Sequence[str], finished: bool
     ) -> None:
         """Replace report.html in one step."""
         shown = [kept for heap in self.kept for kept in heap]
@@ -182,13 +172,15 @@ class Report:
             "empty": {"files": list(self.empty), "total": self.empty_total},
             "findings": [self.describe(kept, n, overviews[kept.overview]) for n, kept in enumerate(shown)],
         }
-        page = io.BytesIO()
-        for index, part in enumerate(re.split(r"/\*([\w.]+)\*/", asset("report.html"))):
-            if part == "JPEGS":
-                page.writelines(base64.b64encode(jpeg) + b"\n" for jpeg in self.jpegs(shown, list(overviews)))
-            else:
-                page.write((in_script(run) if part == "RUN" else asset(part) if index % 2 else part).encode())
-        write_whole(self.folder / "report.html", page.getvalue())
+        with replacing(self.folder / "report.html") as page:
+            # The template's comments name what goes in their place: the data, or another file.
+            for index, part in enumerate(re.split(r"/\*([\w.]+)\*/", asset("report.html"))):
+                if part == "JPEGS":
+                    page.writelines(base64.b64encode(jpeg) + b"\n" for jpeg in self.jpegs(shown, list(overviews)))
+                elif part == "RUN":
+                    page.write(in_script(run).encode())
+                else:
+                    page.write((asset(part) if index % 2 else part).encode())
 
     def describe_class(self, label: int, name: str) -> dict[str, Any]:
         return {
@@ -237,7 +229,7 @@ def place_in_survey(finding: Finding) -> dict[str, Any]:
     return {}
 
 
-def describe_conf(conf: float | Mapping[str, float], classes: Sequence[str]) -> str:
+def describe_conf(conf: Conf, classes: Sequence[str]) -> str:
     if not isinstance(conf, Mapping):
         return f"{100 * conf:.3g}%"
     others = {"others": CONF} if set(classes) - set(conf) else {}
