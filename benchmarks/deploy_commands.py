@@ -1,6 +1,6 @@
 """`yolo-lite predict` beside `yolo predict` as whole commands: wall time with start-up, and peak memory (Linux).
 
-    python benchmarks/deploy_commands.py STUDENT.safetensors YOLOV8N.safetensors DATA [--repeats 3]
+    python benchmarks/deploy_commands.py LITE.safetensors YOLOV8N.safetensors DATA [--repeats 3]
 
 The inputs are made from DATA's training images. Each side writes its default outputs, drawn pictures among them.
 """
@@ -18,7 +18,7 @@ import av
 import deploy_peer
 from PIL import Image
 
-from yolo_lite import load_dataset
+from yolo_lite import load_dataset, load_model
 
 # A child's peak memory starts at its parent's, so a small process starts each command.
 METER = """
@@ -66,7 +66,7 @@ def measure(arguments: list, out: Path) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("student", "yolov8n", "data"):
+    for name in ("lite", "yolov8n", "data"):
         parser.add_argument(name, type=lambda text: Path(text).absolute())
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
@@ -74,10 +74,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         peer, out = deploy_peer.write_peer_weights(args.yolov8n, folder), folder / "out"
+        size = load_model(args.lite)[1].size
         for name, source in write_inputs([sample.path for sample in load_dataset(args.data).samples], folder).items():
             commands = [
-                ["-m", "yolo_lite", "predict", args.student, source, "--out", out, "--device", "cpu"],
-                ["-c", PEER, "predict", f"model={peer}", f"source={source}", f"project={out}"],
+                ["-m", "yolo_lite", "predict", args.lite, source, "--out", out, "--device", "cpu"],
+                ["-c", PEER, "predict", f"imgsz={size}", f"model={peer}", f"source={source}", f"project={out}"],
             ]
             runs = [[measure(command, out) for command in commands] for _ in range(args.repeats)]
             ours, theirs = ([statistics.median(values) for values in zip(*side)] for side in zip(*runs))

@@ -1,26 +1,27 @@
-"""From a decoded image to boxes at batch 1, in turns with Ultralytics YOLOv8n, and what each precision costs in mAP.
+"""From a decoded image to boxes at batch 1, in turns with Ultralytics' nano models, and what each route costs in mAP.
 
-    python benchmarks/deploy_latency.py STUDENT.safetensors YOLOV8N.safetensors DATA
+    python benchmarks/deploy_latency.py LITE.safetensors YOLOV8N.safetensors DATA
 
-Both models were trained on DATA at one size. The peer gets the second one's weights. It needs the
-`bench` and `openvino` extras.
+Both models were trained on DATA. The first one's size counts for all rows. The peer's YOLOv8n gets the second one's
+weights. Its YOLO26n has random ones, since it needs no suppression. This needs the `bench` and `openvino` extras.
 """
 
-import argparse
 import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import deploy_peer
 import numpy as np
 import torch
+import tyro
 import ultralytics
 
-from yolo_lite import Detector, load_dataset
+from yolo_lite import Detector, load_dataset, load_model
 from yolo_lite.workflow.inference.evaluate import evaluate
 from yolo_lite.workflow.inference.export import export
 
@@ -28,26 +29,33 @@ TURNS, IMAGES = 7, 30
 Runner = Callable[[list[np.ndarray]], list]
 
 
-def our_detectors(student: Path, yolov8n: Path, data: Path, folder: Path) -> dict[str, Detector]:
-    export(student, folder / "float.onnx")
-    export(student, folder / "int8.onnx", int8=data)
+def our_detectors(lite: Path, yolov8n: Path, data: Path, folder: Path) -> dict[str, Detector]:
+    export(lite, folder / "int8.onnx", int8=data)
+    size, (model, card) = load_model(lite)[1].size, load_model(yolov8n)
     return {
-        "student, safetensors": Detector.load(student, "cpu"),
-        "student, safetensors in float32": Detector.load(student, "cpu", torch.float32),
-        "student, float ONNX": Detector.load(folder / "float.onnx"),
-        "student, int8 ONNX": Detector.load(folder / "int8.onnx"),
-        "student, int8 ONNX in OpenVINO": Detector.load(folder / "int8.onnx", "openvino"),
-        "yolov8n, safetensors": Detector.load(yolov8n, "cpu"),
+        "yolov8n, safetensors": Detector(model, replace(card, size=size), "cpu"),
+        "lite, safetensors in float32": Detector.load(lite, "cpu", torch.float32),
+        "lite, safetensors": Detector.load(lite, "cpu"),
+        "lite, int8 in ONNX Runtime": Detector.load(folder / "int8.onnx"),
+        "lite, int8 in OpenVINO": Detector.load(folder / "int8.onnx", "openvino"),
     }
 
 
 def peer_runners(yolov8n: Path, data: Path, size: int, folder: Path) -> dict[str, Runner]:
-    weights = deploy_peer.write_peer_weights(yolov8n, folder)
-    copy = shutil.copytree(data, folder / "data")  # the peer writes into datasets
-    files = {"peer, predict": weights}
-    for name, options in {"float": {}, "int8": {"quantize": 8, "data": copy / "data.yaml"}}.items():
-        exported = ultralytics.YOLO(weights).export(format="onnx", imgsz=size, **options)
-        files[f"peer, {name} ONNX"] = Path(exported).rename(folder / f"peer-{name}.onnx")
+    copy = shutil.copytree(data, folder / "data", copy_function=shutil.copyfile)  # the peer writes into datasets
+    newest = ultralytics.YOLO("yolo26n.yaml")
+    newest.ckpt = {}
+    newest.save(folder / "newest.pt")
+    files = {}
+    for name, weights in {
+        "YOLOv8n": deploy_peer.write_peer_weights(yolov8n, folder),
+        "YOLO26n": folder / "newest.pt",
+    }.items():
+        files[f"peer {name}, predict"] = weights
+        for route, options in {"float": {}, "int8": {"quantize": 8, "data": copy / "data.yaml"}}.items():
+            files[f"peer {name}, {route} in OpenVINO"] = ultralytics.YOLO(weights).export(
+                format="openvino", imgsz=size, **options
+            )
     options = {"imgsz": size, "device": "cpu", "verbose": False}
     return {name: partial(ultralytics.YOLO(file, task="detect").predict, **options) for name, file in files.items()}
 
@@ -67,30 +75,26 @@ def medians(runners: dict[str, Runner], images: list[np.ndarray]) -> dict[str, l
     return turns
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("student", "yolov8n", "data"):
-        parser.add_argument(name, type=Path)
-    args = parser.parse_args()
-    test = load_dataset(args.data, "test")
+def main(lite: Path, yolov8n: Path, data: Path, /) -> None:
+    test = load_dataset(data, "test")
     with tempfile.TemporaryDirectory() as folder:
-        ours = our_detectors(args.student, args.yolov8n, args.data, Path(folder))
-        size = ours["student, safetensors"].size
+        ours = our_detectors(lite, yolov8n, data, Path(folder))
+        size = ours["lite, safetensors"].size
         images = [test[i][0].permute(1, 2, 0).numpy() for i in range(0, len(test), max(1, len(test) // IMAGES))]
-        turns = medians(peer_runners(args.yolov8n, args.data, size, Path(folder)) | ours, images)
+        turns = medians(peer_runners(yolov8n, data, size, Path(folder)) | ours, images)
 
     print(f"torch {torch.__version__}, ultralytics {ultralytics.__version__}, {size} px")
     print(f"threads: ours {torch.get_num_threads()}, the peer's {ultralytics.utils.torch_utils.NUM_THREADS}")
     ms = {name: statistics.median(times) for name, times in turns.items()}
-    best = min(ms["peer, predict"], ms["peer, float ONNX"])
-    print(
-        "| | ms (range of turns) | x peer's predict | x peer's faster float | test mAP@50-95 |\n|---|---|---|---|---|"
+    predict, best = (
+        min(t for name, t in ms.items() if name.startswith("peer") and word in name) for word in ("predict", "")
     )
+    print("| | ms (range of turns) | x peer's predict | x peer's fastest | test mAP@50-95 |\n|---|---|---|---|---|")
     for name, times in turns.items():
-        score = f"{100 * evaluate(ours[name], test).map50_95:.2f}" if name in ours else ""
-        spread = f"{ms[name]:.1f} ({min(times):.1f} to {max(times):.1f})"
-        print(f"| {name} | {spread} | {ms['peer, predict'] / ms[name]:.2f} | {best / ms[name]:.2f} | {score} |")
+        score = f"{100 * evaluate(ours[name], test).map50_95:.2f}" if name.startswith("lite") else ""
+        spread = f"{ms[name]:.2f} ({min(times):.2f} to {max(times):.2f})"
+        print(f"| {name} | {spread} | {predict / ms[name]:.2f} | {best / ms[name]:.2f} | {score} |")
 
 
 if __name__ == "__main__":
-    main()
+    tyro.cli(main)

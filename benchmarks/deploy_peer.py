@@ -11,7 +11,7 @@ import runpy
 import tempfile
 from pathlib import Path
 
-CORES = os.cpu_count() or 1
+CORES = len(os.sched_getaffinity(0))
 SETTINGS = tempfile.TemporaryDirectory()
 os.environ.update(
     OMP_NUM_THREADS=str(CORES),  # before the peer is imported, which would set it to 1
@@ -19,6 +19,7 @@ os.environ.update(
     YOLO_AUTOINSTALL="false",
     YOLO_CONFIG_DIR=SETTINGS.name,
     YOLO_VERBOSE="false",
+    CI="true",  # or its OpenVINO export sends usage reports
     ORT_DISABLE_TELEMETRY="1",
 )
 

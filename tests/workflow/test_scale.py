@@ -110,9 +110,10 @@ def near_sighted(longest, **card):
     def network(batch):
         boxes, scores = find_rectangles(batch)
         sides = (boxes[..., 2:] - boxes[..., :2]).amax(dim=-1, keepdim=True)
-        corners = boxes[..., :2].long()
-        sharp = batch[torch.arange(len(batch))[:, None], corners[..., 1], corners[..., 0], 1] > 180  # not a blurred edge
-        return boxes, scores * ((sides >= 8) & (sides <= longest) & sharp[..., None])
+        for index, cell in scores.any(dim=-1).nonzero().tolist():
+            x1, y1, x2, y2 = boxes[index, cell].int().tolist()
+            scores[index, cell] *= (batch[index, y1:y2, x1:x2, 1] > 127).float().mean() > 0.5  # not specks far apart
+        return boxes, scores * ((sides >= 8) & (sides <= longest))
 
     detector.network = network
     return detector

@@ -12,7 +12,7 @@ from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.weights import ModelCard
 
 from .bands import Piece
-from .suppression import demote_rivals, suppress
+from .suppression import IOU, demote, suppress
 
 CONF = 0.25
 MAX_CANDIDATES = 30_000  # (cell, class) pairs of a megapixel that enter suppression; an object fires about ten cells
@@ -70,8 +70,9 @@ def candidates(boxes: np.ndarray, scores: np.ndarray, piece: Piece, conf: float)
 def select(parts: Sequence[Found], limits: np.ndarray, card: ModelCard) -> Detections:
     """One box for each object, from the candidates of all of an image's pieces."""
     found = Found(*map(np.concatenate, zip(*parts))).surest_first()
-    found = found.only(suppress(found.boxes, found.labels, card.iou))
-    if card.iou_across < 1 and len(found.scores) > 1:
-        found = found._replace(scores=demote_rivals(*found, card.iou_across)).surest_first()
+    if len(found.scores) > 1:
+        found = found.only(suppress(found.boxes, found.labels, max(card.iou, IOU)))
+    if len(found.scores) > 1 and (card.iou < IOU or card.iou_across < 1):
+        found = found._replace(scores=demote(*found, card.iou, card.iou_across)).surest_first()
     found = found.only(found.scores >= limits[found.labels])
     return {name: torch.from_numpy(values) for name, values in found._asdict().items()}

@@ -14,8 +14,27 @@ def suppress(boxes: np.ndarray, labels: np.ndarray, iou: float = IOU) -> np.ndar
 
     (n, 4) corners, none negative and the surest first, and (n,) labels -> (n,) bool.
     """
-    surer, weaker = clashes(boxes, labels, iou)
-    stays = np.ones(len(boxes), dtype=bool)
+    return winners(*clashes(boxes, labels, iou), len(boxes))
+
+
+def demote(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, iou: float, iou_across: float) -> np.ndarray:
+    """The scores, surest first, given that objects of one class overlap by at most `iou`, and of two by `iou_across`.
+
+    A box that overlaps a surer one by more is a second opinion on its object, and right only if that one is wrong:
+    s <- s (1 - s'), which is at most 0.25. So it leaves the usual results, while removing it would cost mAP.
+    """
+    surer, weaker = clashes(boxes, labels * (iou_across >= 1), min(iou, iou_across))
+    same = labels[surer] == labels[weaker]
+    clash = overlap(boxes[surer].T, boxes[weaker].T) > np.where(same, iou, iou_across)
+    surer, weaker = surer[clash], weaker[clash]
+    stays, rival = winners(surer, weaker, len(boxes)), np.zeros_like(scores)
+    np.maximum.at(rival, weaker, scores[surer] * stays[surer])
+    return np.where(stays, scores, scores * (1 - rival))
+
+
+def winners(surer: np.ndarray, weaker: np.ndarray, count: int) -> np.ndarray:
+    """Which of `count` boxes stay, when each that stays removes the weaker of every pair that it is in."""
+    stays = np.ones(count, dtype=bool)
     while len(surer):
         threatened = np.zeros_like(stays)
         threatened[weaker] = True
@@ -23,18 +42,6 @@ def suppress(boxes: np.ndarray, labels: np.ndarray, iou: float = IOU) -> np.ndar
         undecided = stays[surer] & stays[weaker]
         surer, weaker = surer[undecided], weaker[undecided]
     return stays
-
-
-def demote_rivals(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, iou: float) -> np.ndarray:
-    """The scores, surest first, once an object can have only one class.
-
-    A box that overlaps a surer one of another class is right only if that one is wrong: s <- s (1 - s'). That is at
-    most 0.25, so the second opinion leaves the usual results, but still counts for mAP and for a lower threshold.
-    """
-    surer, weaker = clashes(boxes, np.zeros_like(labels), iou)
-    rival = np.zeros_like(scores)
-    np.maximum.at(rival, weaker, scores[surer] * (labels[surer] != labels[weaker]))
-    return scores * (1 - rival)
 
 
 def clashes(boxes: np.ndarray, labels: np.ndarray, iou: float) -> tuple[np.ndarray, np.ndarray]:

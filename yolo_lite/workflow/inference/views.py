@@ -2,6 +2,7 @@
 
 It may be the same view in more pixels, as when the training set was shrunk on export, or a wider view. A detector is
 sure only of objects that are about as large as it has learnt them, so the scales are tried and the surest one wins.
+A scale at which the photo is a blur counts for less.
 """
 
 import logging
@@ -21,7 +22,9 @@ from .fitting import ALIKE, STRIDE, Fitted, Shape, same_pixels, same_view, scale
 log = logging.getLogger(__name__)
 
 View = Literal["auto", "same", "wider"] | int  # a number is the side, in pixels, of what one training photo showed
-SURE = 0.4  # evidence from here on tells the scale
+SURE, WORTH_SAYING = 0.4, 0.15  # of evidence: from the first on it tells the scale
+BETWEEN = 0.8  # how much a scale counts that is neither the same view nor the same pixels
+SHARP = 0.35  # a picture with less `detail` has been enlarged too far
 SETTLED = 3  # once this many photos of one size agree, the others of that size are taken to be like them
 
 
@@ -57,23 +60,36 @@ class Views:
         return np.geomspace(same, pixels, 1 + max(1, round(abs(math.log2(pixels / same))))).tolist()
 
     def choose(self, image: Tensor, scales: list[float]) -> float:
-        evidence = [self.evidence(image, scale, max(1, scale / scales[0])) for scale in scales]
-        scale, (height, width) = scales[int(np.argmax(evidence))], shape_of(image)
-        if max(evidence) >= SURE:
+        evidence = self.evidence(image, scales)
+        scale, (height, width) = scales[evidence.argmax()], shape_of(image)
+        if evidence.max() >= SURE:
             self.verdicts[height, width].append(scale)
-            if (is_same := scale == scales[0]) not in self.said:
-                self.said.add(is_same)
-                side = round(self.card.size / scale)
-                seen = (
-                    "the same view as the training photos"
-                    if is_same
-                    else f"a view in which {side} px match a training photo"
-                )
-                flag = "--view same" if is_same else f"--tile-size {side}"
-                log.info("Photos of %d x %d seem to be %s. `%s` would settle that.", width, height, seen, flag)
+        if (is_same := scale == scales[0]) not in self.said and evidence.max() >= WORTH_SAYING:
+            self.said.add(is_same)
+            side = round(self.card.size / scale)
+            seen = "the same view as the training photos" if is_same else f"another view, in which {side} px match one"
+            flag = "--view same" if is_same else f"--tile-size {side}"
+            log.info("A photo of %d x %d seems to show %s. `%s` would settle that.", width, height, seen, flag)
         return scale
 
-    def evidence(self, image: Tensor, scale: float, zoom: float) -> float:
-        """The mean of the best few scores. A larger image must show more, since it has more room for false alarms."""
-        count = math.ceil(zoom / 2)
-        return float(self.search(scaled(image, scale))[:count].sum()) / count
+    def evidence(self, image: Tensor, scales: list[float]) -> np.ndarray:
+        """For each scale, the mean of its best few scores. More pixels must show more: they have more false alarms."""
+        means, details = np.zeros((2, len(scales)))
+        for index, scale in enumerate(scales):
+            fitted, count = scaled(image, scale), math.ceil(max(1, scale / scales[0]) / 2)
+            means[index] = self.search(fitted)[:count].sum() / count
+            enlarged = same_pixels(self.card)  # a model that enlarges its photos is used to their blur
+            details[index] = detail((fitted if enlarged <= 1 else scaled(image, scale / enlarged)).image)
+        trust = np.clip(details / SHARP, 0.3, 1) ** 2
+        return means * trust / trust.max() * [1, *[BETWEEN] * (len(scales) - 2), 1]
+
+
+def detail(image: Tensor) -> float:
+    """How much of a picture's curvature is in its finest pixels: about 0.45 for a sharp photo, 0.25 for one doubled."""
+    green = image[1]
+    lines = [x[:: 1 + len(x) // 128].float() for x in (green, green.T) if x.shape[1] > 6]
+
+    def curvature(step: int) -> float:
+        return sum(float((x[:, 2 * step :] - 2 * x[:, step:-step] + x[:, : -2 * step]).square().mean()) for x in lines)
+
+    return (max(curvature(1) - 2, 0) / max(curvature(3), 1)) ** 0.5  # 2 is what rounding to whole levels adds
