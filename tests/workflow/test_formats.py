@@ -231,6 +231,10 @@ def test_a_refusal_names_the_file_and_what_to_do(tmp_path, name, content, cause)
     assert has_boxes(tmp_path)
 
 
+def test_boxes_are_found_at_the_end_of_a_long_coco_file(tmp_path):
+    assert has_boxes(put(tmp_path, ONE, {"x.json": {"info": "-" * 100_000} | coco_document(ONE)}))
+
+
 def test_notes_beside_class_folders_are_no_boxes(tmp_path):
     notes = {"README.txt": "Cut from each bbox", "b.json": {"exposure": 3}, "list.csv": "filename,class\nb.jpg,normal"}
     assert not has_boxes(put(tmp_path / "normal", ONE, notes).parent)

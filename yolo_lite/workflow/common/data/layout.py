@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.formats.coco import read_coco
 from yolo_lite.workflow.common.formats.data_yaml import (
     YAML_NAMES,
     YAML_SUFFIXES,
@@ -69,10 +70,12 @@ def has_boxes(root: Path) -> bool:
     """Whether a folder holds labels of boxes, in a format that is read or only recognised."""
     contents = Contents(root, Problems())
     stems = {name for image in contents.images for name in (image.stem, image.name)}
-    return any(
-        file.name in YAML_NAMES or (file.suffix.lower() in (".txt", ".xml") and file.stem in stems)
-        for file in contents.others
-    ) or any(files_of_boxes(contents.others))
+    files = contents.others
+    return (
+        any(f.name in YAML_NAMES or (f.suffix.lower() in (".txt", ".xml") and f.stem in stems) for f in files)
+        or any(files_of_boxes(files))
+        or any(read_coco(f, Problems()) for f in files if f.suffix.lower() == ".json")  # its boxes come late in it
+    )
 
 
 def _inner_yaml(contents: Contents) -> Path | None:

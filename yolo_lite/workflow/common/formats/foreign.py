@@ -11,8 +11,8 @@ TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest", ".xml", ".csv", ".ts
 BINARY_SUFFIXES = (".tfrecord", ".record", ".vott")
 # What tools call a box, or a row that gives an image and four numbers.
 BOXES = re.compile(
-    r"b(nd|ounding)?[_-]?box|\bx_?min\b|\bxtl\b|(rectangle|polygon)labels|shape_attributes|classtitle|<track label="
-    r'|"coordinates":\s*\{|"boxes"|"shapes"|\.(jpe?g|png)[ ,;](\d+[,;]){4}'
+    r"b(nd|ounding)?[_-]?box|\bx_?min\b|\bxtl\b|(rectangle|polygon)labels|shape_attributes|classtitle|<annotations>"
+    r'|"coordinates":\s*\{|"boxes"|"shapes"|"imagedata"|"was_cancelled"|\.(jpe?g|png)[ ,;](\d+[,;]){4}'
 )
 
 
