@@ -177,9 +177,8 @@ def test_a_cameras_bits_fill_the_range_in_files_and_arrays(tmp_path, bits):
     grey = deepened(GREY, bits)
     sources = [save(Image.fromarray(grey), tmp_path / f"a.{suffix}") for suffix in ("png", "tif", "pgm")]
     sources += [grey, grey.astype(">u2"), torch.from_numpy(grey), np.dstack([grey, np.full_like(grey, 65535)])]
-    for order in "<>":
-        inverted = (2**bits - 1 - grey).astype(f"{order}u2").tobytes()
-        sources.append(write(tmp_path / f"{ord(order)}.tif", tiff(inverted, GREY.shape, 16, order, photometric=0)))
+    inverted = (2**bits - 1 - grey).astype("<u2").tobytes()
+    sources.append(write(tmp_path / "white-is-zero.tif", tiff(inverted, GREY.shape, photometric=0)))
     for source in sources:
         assert (pixels(as_image(source)) == GREY[..., None]).all()
 

@@ -1,6 +1,7 @@
 """Opening an image with Pillow, and what it leaves undone: pages, orientation and more than 8 bits."""
 
 import re
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,7 +23,8 @@ if Image.MAX_IMAGE_PIXELS is not None:
 
 # The decoders that may run, whatever a file's suffix says. Some of Pillow's others start outside programs.
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF", "JPEG2000")
-DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, LookupError)  # by format
+# Each decoder has its own kind.
+DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, LookupError, struct.error)
 
 # For each EXIF orientation but 1, what sets the stored picture upright. From 5 on, height and width change places.
 TO_UPRIGHT = {
@@ -41,7 +43,7 @@ def opened(source: str | Path | Image.Image) -> Iterator[Image.Image]:
     """The image with only its header read. Whatever goes wrong while it is open is reported with its name."""
     name = (getattr(source, "filename", "") or "the image") if isinstance(source, Image.Image) else source
     try:
-        # Given a name, Pillow up to 13.0 maps a plain TIFF into memory, and scrambles one that is stored on its side.
+        # Pillow up to 13.0 scrambles a plain TIFF that is stored on its side, unless it is opened as a file object.
         if isinstance(source, Image.Image):
             yield within_limit(reopened(source) if source.format == "TIFF" and unread_tiles(source) else source)
         else:
@@ -69,6 +71,7 @@ def unread_tiles(image: Image.Image) -> list:
 
 
 def reopened(image: Any) -> Any:
+    """A second image on the same page of the same open file."""
     twin = Image.open(image.fp, formats=FORMATS)
     twin.seek(image.tell())
     return twin
@@ -113,6 +116,7 @@ def decode(image: Image.Image, mode: str) -> np.ndarray:
 
 
 def deep_grey(image: Image.Image) -> np.ndarray:
+    """uint8 (H, W), scaled by the depth that the file states, if it does."""
     tags = getattr(image, "tag_v2", {})
     scaled = any(tile.codec_name == "ppm" for tile in unread_tiles(image))  # to 16 bits, from a maximum that it states
     values = as_array(image, image.mode)

@@ -43,7 +43,7 @@ class OpenVinoModel:
     """The same in OpenVINO, which runs int8 faster, but only after half a second of compiling for each image shape."""
 
     def __init__(self, path: str | Path, kind: Kind) -> None:
-        self.openvino = import_openvino()
+        self.core = import_openvino().Core()
         with reading(path) as content:
             model = require("onnx", "openvino").load_from_string(content)
         self.card = ModelCard.read({entry.key: entry.value for entry in model.metadata_props}, Path(path), kind)
@@ -54,22 +54,24 @@ class OpenVinoModel:
         round_only_for_layers(model.graph)
         if kind == "detector":
             expect_by_products(model.graph)
-        self.core, self.content = self.openvino.Core(), model.SerializeToString()
+        self.content = model.SerializeToString()
         self.request, self.lock = lru_cache(maxsize=32)(self.compile), Lock()  # a request serves one thread at a time
 
-    def compile(self, shape: tuple[int, ...]) -> Any:
+    def compile(self, shape: tuple[int, ...]) -> tuple[Any, np.ndarray]:
+        """A request for one image of `shape`, and the memory that it reads that image from."""
         model = self.core.read_model(self.content)
         model.reshape([1, *shape])  # with any size left free, it takes twice as long to run
         # Its default precision, bfloat16, would apply to the boxes' decoding too.
         settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
-        return self.core.compile_model(model, "CPU", settings).create_infer_request()
+        request = self.core.compile_model(model, "CPU", settings).create_infer_request()
+        return request, request.get_input_tensor().data
 
     def __call__(self, batch: Tensor) -> list[Tensor]:
-        images, results = batch.contiguous().numpy(), []
+        images, results = batch.numpy(), []
         with self.lock:
-            request = self.request(images.shape[1:])
+            request, memory = self.request(images.shape[1:])
             for image in images:
-                request.set_input_tensor(self.openvino.Tensor(image[None], shared_memory=True))
+                memory[0] = image  # quicker than pointing the request at other memory
                 results.append(request.infer().to_tuple())
         return joined(results)
 
