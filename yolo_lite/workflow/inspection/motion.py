@@ -70,10 +70,13 @@ def correlation(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 
 def peak(likeness: np.ndarray) -> np.ndarray:
-    """The (x, y) shift of the highest value, between pixels: the top of a parabola through it and its neighbours."""
+    """The (x, y) shift of the highest value, between pixels.
+
+    The peak is pointed, so two lines of opposite slope are fitted. A parabola would take a third off a slow motion.
+    """
     row, column = (int(index) + 1 for index in divmod(likeness[1:-1, 1:-1].argmax(), len(SHIFTS) - 2))
     left, top, right = np.array([likeness[row, column - 1 : column + 2], likeness[row - 1 : row + 2, column]]).T
-    between = (right - left) / np.maximum(2 * (2 * top - left - right), 1e-6)  # flat along a bare rail
+    between = (right - left) / np.maximum(2 * (top - np.minimum(left, right)), 1e-6)  # flat along a bare rail
     return SHIFTS[[column, row]] + between.clip(-0.5, 0.5)
 
 

@@ -50,16 +50,17 @@ def save(picture: Image.Image, folder: Path, name: str, taken: Container[str] = 
     return name
 
 
-def drawn(image: Tensor, entry: Entry, classes: Sequence[str], shrink: int = 1) -> Image.Image:
-    if shrink > 1:
-        image = torch.nn.functional.interpolate(image[None], scale_factor=1 / shrink, mode="nearest-exact")[0]
-    boxes = torch.tensor(entry.boxes).view(-1, 4) / shrink
+def drawn(image: Tensor, entry: Entry, classes: Sequence[str]) -> Image.Image:
+    """The entry's boxes on its image, which may have been shrunk."""
+    boxes = torch.tensor(entry.boxes).view(-1, 4) * (image.shape[2] / entry.shape[1])
     return draw_boxes(image, boxes, torch.tensor(entry.labels), classes, torch.tensor(entry.scores))
 
 
-def film_frame(image: Tensor, entry: Entry, classes: Sequence[str]) -> np.ndarray:
-    """uint8 (h, w, 3) for `Films.add`."""
-    return np.asarray(drawn(image, entry, classes, min(-(-max(entry.shape) // FILM_SIDE), *entry.shape)))
+def film_sized(image: Tensor) -> Tensor:
+    """A uint8 (3, H, W) frame, thinned by a whole factor to at most `FILM_SIDE`."""
+    step = -(-max(image.shape) // FILM_SIDE)
+    pixels = image.permute(1, 2, 0).contiguous().numpy().view("V3")  # a pixel is copied in one piece, which is quicker
+    return torch.from_numpy(np.ascontiguousarray(pixels[::step, ::step]).view(np.uint8)).permute(2, 0, 1)
 
 
 class Films:
@@ -70,17 +71,17 @@ class Films:
         self.file: str | None = None
         self.opened = ExitStack()
 
-    def add(self, file: str, time: float, pixels: np.ndarray) -> None:
+    def add(self, file: str, time: float, picture: Image.Image) -> None:
         av = require("av", "video")
         if file != self.file:
             self.close()
-            self.start(av, file, *pixels.shape[:2])
-        frame = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24")
+            self.start(av, file, *picture.size)
+        frame = av.VideoFrame.from_numpy_buffer(np.asarray(picture), format="rgb24")
         self.ticks = max(round(time / TICK), self.ticks + 1)  # a damaged video's times may go back
         frame.pts, frame.time_base = self.ticks, TICK
         self.video.mux(self.stream.encode(frame))
 
-    def start(self, av: Any, file: str, height: int, width: int) -> None:
+    def start(self, av: Any, file: str, width: int, height: int) -> None:
         with ExitStack() as stack:  # removes the file if this fails
             target = stack.enter_context(create(self.folder / with_suffix(file, (".mp4",), self.taken)))
             self.video = stack.enter_context(av.open(target, "w", format="mp4"))

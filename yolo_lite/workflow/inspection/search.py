@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from yolo_lite.workflow.common.sources import Frame, Sources
@@ -19,7 +20,7 @@ from .following import Follower
 from .journal import Entry, Journal
 from .labelling import FAINT, worth, write_sample
 from .motion import Camera
-from .pictures import Films, drawn, film_frame, frame_name, save
+from .pictures import Films, drawn, film_sized, frame_name, save
 
 LARGE = 20_000_000  # pixels; no other photo is read while such a one is drawn
 
@@ -75,7 +76,7 @@ class Search:
             if (frame.file, frame.number) != (entry.file, entry.number):
                 raise OSError(f"cannot resume: {entry.file} no longer reads as it did")
             if self.pictures and entry.time is not None:
-                self.films.add(entry.file, entry.time, film_frame(frame.image, entry, self.detector.classes))
+                self.films.add(entry.file, entry.time, drawn(film_sized(frame.image), entry, self.detector.classes))
         self.camera.move(frame.image, np.array(last.boxes).reshape(-1, 4))
         self.camera.step = last.step
         return frames
@@ -112,28 +113,29 @@ class Search:
         self.follower.settle()  # the findings themselves come from the journal, later
         return range(len(entry.boxes)) if entry.sequence is None else entry.follow(self.follower)
 
-    def render(self, job: tuple[Frame, Entry, Detections]) -> tuple[Entry, np.ndarray | None]:
+    def render(self, job: tuple[Frame, Entry, Detections]) -> tuple[Entry, Image.Image | None]:
         """On any thread: fill in the entry, and write the frame's own files. A video's frame is returned drawn."""
         frame, entry, found = job
         folder, classes = self.journal.folder, self.detector.classes
+        image = frame.image if frame.time is None or not (self.pictures or entry.crops) else film_sized(frame.image)
         if entry.crops:
             entry.crops = {index: crop(frame.image, entry.boxes[index]) for index in entry.crops}
-            entry.overview = overview(frame.image)
+            entry.overview = overview(image)
         if self.labels and (frame.time is None or entry.boxes):
             entry.lesson = write_sample(folder, self.sources.root, frame, entry), *worth(found)
         if self.pictures and frame.time is None:
-            name = save(drawn(frame.image, entry, classes), folder / "pictures", frame_name(frame), self.numbers)
+            name = save(drawn(image, entry, classes), folder / "pictures", frame_name(frame), self.numbers)
             entry.picture = f"pictures/{name}"
-        return entry, film_frame(frame.image, entry, classes) if self.pictures and frame.time is not None else None
+        return entry, drawn(image, entry, classes) if self.pictures and frame.time is not None else None
 
-    def record(self, rendered: Iterator[tuple[Entry, np.ndarray | None]]) -> None:
+    def record(self, rendered: Iterator[tuple[Entry, Image.Image | None]]) -> None:
         reported = 0
         with self.journal.reopen() as file, closing(rendered):  # type: ignore[type-var]
-            for entry, pixels in rendered:
-                if pixels is None or entry.time is None:
+            for entry, picture in rendered:
+                if picture is None or entry.time is None:
                     self.films.close()  # a video's is whole before the journal goes on to another file
                 else:
-                    self.films.add(entry.file, entry.time, pixels)
+                    self.films.add(entry.file, entry.time, picture)
                 entry.failures = self.sources.failures[reported:]
                 reported += len(entry.failures)
                 file.write(entry.line())
