@@ -54,7 +54,7 @@ def test_each_folder_is_a_sequence_of_its_own_in_natural_order(tmp_path):
 def test_unrelated_frames_are_neither_merged_nor_dropped(caplog):
     write_video("slides.mov", [track([0, 1], seed).crop((0, 0, 64, 64)) for seed in range(4)])
     predict("slides.mov")
-    assert len(read("findings")) == 8 and "3 frames share no view" in caplog.text
+    assert len(read("findings")) == 8 and "share no view with the one before (3)" in caplog.text
 
 
 def test_a_black_frame_does_not_count_objects_again():

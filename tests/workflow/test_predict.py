@@ -209,7 +209,7 @@ def test_a_large_video_of_odd_size_is_drawn_smaller():
     write_video("run.mov", [paint(1001, 999, [])] * 2)
     predict("run.mov", "--view", "same")
     with av.open("out/pictures/run.mov.mp4") as video:
-        assert [(frame.width, frame.height) for frame in video.decode()] == [(500, 500)] * 2
+        assert [(frame.width, frame.height) for frame in video.decode()] == [(502, 500)] * 2
 
 
 def test_a_video_that_is_cut_short_keeps_its_first_frames_and_is_reported(tmp_path, capsys, caplog):

@@ -134,7 +134,7 @@ def source_name(sources: Sources) -> str:
 
 def summary(totals: Totals) -> str:
     if totals.cuts:
-        log.warning("%d frames share no view with the one before, so objects there may be counted twice.", totals.cuts)
+        log.warning("Objects may be counted twice in frames that share no view with the one before (%d).", totals.cuts)
     by_class = ", ".join(f"{count} {name}" for name, count in totals.findings.most_common())
     text = f"{totals.findings.total()} findings" + f" ({by_class})" * bool(by_class)
     text += f" from {totals.detections} detections in {totals.images} images."

@@ -25,7 +25,7 @@ class Totals:
     detections: int = 0
     findings: Counter[str] = field(default_factory=Counter)
     flickers: int = 0
-    cuts: int = 0  # frames of a sequence that share no view with the one before
+    cuts: int = 0  # frames of a sequence that have detections, and share no view with the one before
     failures: set[str] = field(default_factory=set)
 
 
@@ -81,7 +81,7 @@ class Results:
                 if sequence is None:
                     yield from ((finding_in(entry, index), entry.overview) for index in range(len(entry.boxes)))
                 else:
-                    totals.cuts += count > 0 and entry.step is None
+                    totals.cuts += count > 0 and entry.step is None and bool(entry.boxes)
                     entry.follow(follower, key)
                     yield from self.best_views(follower.settle(), totals)
             yield from self.best_views(follower.settle(ended=True), totals)
