@@ -19,7 +19,7 @@ SAME = 0.35  # the least affinity of a detection with an object's place
 WHOLE = 0.8  # a place is in full view from this share of its area
 CUT = 0.25  # the weight of a view that the frame's edge cuts
 WALKING = 0.02  # of the frame a step. Slower frames repeat each other, and weigh less
-STEADY, OFTEN = 10, 0.3  # a flicker is found in fewer frames than the first, and in less than that share of its chances
+OFTEN, SURE, STEADY = 0.5, 0.3, 15  # see `is_flicker`
 
 
 class View(NamedTuple):
@@ -35,7 +35,7 @@ class Followed:
     last_frame: int
     missed: float  # the weight of the frames that showed its place, and no detection there
     seen: float = 0.0  # the same for those with one
-    frames: int = 0
+    scores: float = 0.0  # summed over its frames, whatever their weight
     votes: Counter[int] = field(default_factory=Counter)
     views: dict[int, View] = field(default_factory=dict)  # the best as each class
 
@@ -50,7 +50,9 @@ class Followed:
 
     @property
     def is_flicker(self) -> bool:
-        return self.frames < STEADY and self.share < OFTEN
+        """Found in at most half of the frames that showed its place, and neither with sure scores nor for long."""
+        mean_score = self.votes.total() / (self.seen + self.missed)  # a miss scores 0
+        return self.share <= OFTEN and mean_score < SURE and self.scores < STEADY
 
 
 class Follower:
@@ -99,7 +101,7 @@ class Follower:
             view = View((in_full_view and not is_cut, score), key, index, travelled)
             vote, followed = weight * (1 if view.merit[0] else CUT), self.objects[row]
             followed.last_frame = number
-            followed.frames += 1
+            followed.scores += score
             followed.seen += vote
             followed.votes[label] += vote * score  # type: ignore[assignment]
             if label not in followed.views or view.merit > followed.views[label].merit:
