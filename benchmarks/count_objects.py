@@ -23,6 +23,7 @@ from unittest import mock
 import av
 import deploy_peer
 import numpy as np
+import torch
 from PIL import Image
 
 from yolo_lite import Detector, load_dataset
@@ -97,6 +98,7 @@ def main() -> None:
     parser.add_argument("--split", choices=["val", "test"], default="test")
     parser.add_argument("--steps", type=float, nargs="+", default=[2, 5, 10, 20, 30], help="in per cent of a frame")
     args = parser.parse_args()
+    torch.set_num_threads(1)  # idle threads spin, which would add to the CPU time that following is a share of
     stills, axis = stills_and_axis(args.data, args.split)
     detector = Detector.load(args.weights)
     classes = detector.classes

@@ -102,9 +102,16 @@ def test_a_long_stop_does_not_outvote_the_pass():
     assert path[found.view.key] != 30
 
 
-def test_a_flicker_is_dropped_and_an_object_that_is_often_missed_is_not():
-    [found], _ = follow(range(0, 200, 5), lambda frame: [(100, 0.9, 0)] * (frame == 19) + [(140, 0.4, 1)] * (frame % 2))
-    assert list(found.votes) == [1]
+@pytest.mark.parametrize(
+    ("score", "frames", "kept"),
+    [(0.9, [19], 0), (0.3, range(0, 40, 3), 0), (0.9, range(0, 40, 2), 1), (0.3, [n for n in range(40) if n % 3], 1)],
+)
+def test_a_flicker_is_dropped_and_an_object_that_is_often_missed_is_not(score, frames, kept):
+    assert len(follow(range(0, 200, 5), lambda frame: [(100, score, 0)] * (frame in frames))[0]) == kept
+
+
+def test_what_a_fixed_camera_sees_for_a_while_is_no_flicker():
+    assert len(follow([0] * 300, lambda frame: [(40, 0.8, 0)] * (100 < frame < 125))[0]) == 1
 
 
 def test_a_long_way_back_is_not_counted_again_though_the_steps_are_wrong():
