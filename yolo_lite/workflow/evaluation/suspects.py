@@ -1,4 +1,4 @@
-"""Labels that are probably wrong: those that a model, which has not learnt from them, firmly contradicts."""
+"""Labels that are probably wrong: those that a model, which has not learnt from them, contradicts."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 from yolo_lite.metrics import Boxes, above, of_one_class, on_crowd, overlaps, pick
 from yolo_lite.workflow.common.data.samples import Sample
 
-FAINT = 0.1  # a score below this is no evidence
+FAINT = 0.05  # a score below this is no evidence
 SAME_OBJECT = 0.3  # an IoU, low since people and models often disagree on where a defect ends
-LEAST_DOUBT = 0.4
+LEAST_DOUBT = 0.25
 
 
 class Suspect(NamedTuple):
