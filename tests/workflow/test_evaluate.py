@@ -88,8 +88,8 @@ def test_mistakes_are_sorted_into_four_kinds_with_the_worst_photo_first(run):
         ["images/val/empty.png", *"0000000"],
     ]
     assert [row[:5] for row in read_rows("out/suspects.csv")] == [
-        ["images/val/all_four.png", "", "normal", "0.905", "34.0"],
         ["images/val/all_four.png", "missing", "normal", "0.905", "2.0"],
+        ["images/val/all_four.png", "", "normal", "0.905", "34.0"],
         ["images/val/extra.png", "", "missing", "0.605", "18.0"],
     ]
     shown = Page("out/mistakes.html")
@@ -112,7 +112,7 @@ def test_the_page_needs_no_other_file_and_keeps_names_as_text(run, monkeypatch, 
     assert {"i", "u", "script"}.isdisjoint(tag for tag, _ in shown.tags) and str(tmp_path) not in "".join(shown.texts)
     links = [value for _, attributes in shown.tags for key, value in attributes.items() if key in ("href", "src")]
     assert links and all(link.startswith(("#", "data:image/jpeg")) for link in links)
-    assert read_rows("out/suspects.csv")[1][1] == "'=1+缺"
+    assert read_rows("out/suspects.csv")[0][1] == "'=1+缺"
 
 
 def test_the_page_is_bounded_and_says_so_while_the_tables_are_whole(run, monkeypatch):
@@ -179,6 +179,7 @@ def test_recall_is_promised_from_validation_data_and_scored_on_the_split_asked_f
     words = shlex.split(printed.rpartition("predict: ")[2])
     assert words == result["predict_flags"] == ["--conf", "0.7", "normal=0.905", "--iou", "0.4", "--view", "same"]
     assert run("--split", "test", "--json", *words)["recall"] == result["recall"]
+    assert run("--recall", "0.6", "--tile-size", "96").endswith(" --tile-size 96\n") and loads[-1]["view"] == 96
 
 
 @pytest.mark.parametrize(
@@ -186,6 +187,7 @@ def test_recall_is_promised_from_validation_data_and_scored_on_the_split_asked_f
     [
         (["--recall", "1"], "below 1"),
         (["--recall", "nan"], "below 1"),
+        (["--view", "same", "--tile-size", "64"], "contradicts"),
         (["--conf", "25"], "from 0 to 1"),
         (["--conf", "rusty=0.5"], "rusty"),
         (["--out", "set/out"], "inside the dataset"),

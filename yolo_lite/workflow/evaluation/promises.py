@@ -29,7 +29,8 @@ def promises(detections: Iterable[Boxes], truths: Iterable[Boxes], num_classes: 
     for photo, (found, truth) in enumerate(zip(detections, truths, strict=True)):
         for label, score in zip(truth["labels"].tolist(), object_scores(found, truth)):
             objects[label].append((photo, score))
-    return [promise(*np.array(rows).reshape(-1, 2).T, recall) for rows in objects]
+    columns = (np.array(rows).reshape(-1, 2).T for rows in objects)
+    return [promise(photos, scores, recall) for photos, scores in columns]
 
 
 def object_scores(found: Boxes, truth: Boxes) -> list[float]:

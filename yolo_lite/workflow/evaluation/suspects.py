@@ -22,7 +22,7 @@ class Suspect(NamedTuple):
 
 def find_suspects(samples: Iterable[Sample], detections: Iterable[Boxes]) -> list[Suspect]:
     """The most doubtful first. Each image's detections are surest first, and include the weak ones."""
-    suspects = []
+    suspects: list[Suspect] = []
     for sample, found in zip(samples, detections, strict=True):
         found = above(found, FAINT)
         suspects += contradictions(sample, pick(found, on_crowd(found, sample.truth) == 0))

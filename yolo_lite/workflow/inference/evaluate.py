@@ -23,7 +23,6 @@ from yolo_lite.workflow.evaluation.suspects import find_suspects
 from yolo_lite.workflow.evaluation.table import table
 
 from .detector import CONF, Detections, Detector, parse_conf, thresholds
-from .views import View
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +39,8 @@ def eval_command(
     recall: float | None = None,
     iou: float | None = None,
     iou_across: float | None = None,
-    view: View = "auto",
+    view: Literal["auto", "same", "wider"] = "auto",
+    tile_size: int | None = None,
     json: bool = False,
     device: str | None = None,
 ) -> None:
@@ -51,17 +51,21 @@ def eval_command(
         data: The dataset's folder or its data.yaml. Its classes are matched to the model's by name.
         split: Which images to score.
         out: A new or empty folder, for a page and tables of the mistakes and of labels that are probably wrong.
-        conf: The lowest score that counts, for all classes or for some, as in `--conf 0.3 missing=0.1`.
+        conf: The lowest score that counts, for all classes or one, as in `--conf 0.3 missing=0.1`, after the paths.
         recall: Find, on validation data, each class's threshold that keeps this recall with 95% confidence.
-        iou: Suppress boxes of one class that overlap by more than this. By default as stored in the weights.
-        iou_across: The same for boxes of different classes.
-        view: Whether photos of another size show the same view as the training photos or a wider one, or a tile's side.
+        iou: The most that two objects of one class overlap. By default what the training labels showed.
+        iou_across: The same for objects of two classes.
+        view: Whether a photo larger than the training photos shows the same view in more pixels, or a wider one.
+        tile_size: The side, in a photo's pixels, of as much as one training photo showed.
         json: Print one JSON object instead of a table.
         device: Such as cpu, cuda:1, or openvino for an .onnx file. By default the GPU, if there is one.
     """
     if recall is not None and not 0 < recall < 1:
         raise UserError(f"--recall is above 0 and below 1, such as 0.98, not {recall:g}; no sample can promise 1")
-    detector = Detector.load(weights, device, iou=iou, iou_across=iou_across, view=view)
+    if view == "same" and tile_size is not None:
+        raise UserError("--view same contradicts --tile-size")
+    scale = view if tile_size is None else tile_size
+    detector = Detector.load(weights, device, iou=iou, iou_across=iou_across, view=scale)
     classes = detector.classes
     limits = class_thresholds(conf, classes)
 
@@ -93,8 +97,9 @@ def eval_command(
     text = table(result)
 
     if recall is not None:
-        flags = {"--iou": iou, "--iou-across": iou_across, "--view": None if view == "auto" else view}
-        words = ["--conf", *conf, *(str(word) for flag in flags.items() if flag[1] is not None for word in flag)]
+        flags = {"--iou": iou, "--iou-across": iou_across, "--view": view, "--tile-size": tile_size}
+        given = (str(word) for flag, value in flags.items() if value not in (None, "auto") for word in (flag, value))
+        words = ["--conf", *conf, *given]
         result.update(wanted_recall=recall, predict_flags=words)
         text += f"\n\nA recall of {recall:g} with 95% confidence, from {len(validation):,} validation images:"
         for name, promise in zip(classes, promised):
