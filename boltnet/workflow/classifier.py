@@ -11,7 +11,7 @@ from yolo_lite.workflow.common.arrays import ImageLike, as_image
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.hardware import choose_device
 from yolo_lite.workflow.common.onnx.runtimes import OnnxModel, is_onnx
-from yolo_lite.workflow.common.weights import ModelCard
+from yolo_lite.workflow.common.weights import ModelCard, require_finite_outputs
 
 from .architectures import channels_last, load_network
 from .pixels import frame, to_input
@@ -55,7 +55,9 @@ class Classifier:
         """Each class's probability (C,) for a stream of uint8 frames (3, F, F), a batch at a time."""
         stream = iter(frames)
         while batch := [one.permute(1, 2, 0) for one in islice(stream, self.batch)]:
-            yield from self.logits(torch.stack(batch)).softmax(dim=1)
+            logits = self.logits(torch.stack(batch))
+            require_finite_outputs(bool(logits.isfinite().all()), self.card)
+            yield from logits.softmax(dim=1)
 
     @torch.no_grad()
     def logits(self, frames: Tensor) -> Tensor:

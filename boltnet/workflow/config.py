@@ -1,12 +1,17 @@
 """Every setting of a training run, and the two recipes."""
 
+import logging
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
+from yolo_lite.workflow.common.data.directions import SIDEWAYS, UPRIGHT, naming_a_direction
 from yolo_lite.workflow.common.errors import UserError
 
-from .architectures import DEFAULTS, Model
+from .architectures import NETWORKS
+
+log = logging.getLogger(__name__)
 
 SIZES = range(32, 1025)
 IMAGES_SHOWN = 15_000  # by default, a run is as long as it takes to show the network this many images,
@@ -17,10 +22,10 @@ EPOCHS = (20, 150)  # within these limits
 class Augmentation:
     """How each training image is changed at random."""
 
-    flip: float = 0.5
-    """Chance of a horizontal flip, and of a vertical one."""
-    degrees: float = 45
-    """Largest rotation either way."""
+    flip: float | None = None
+    """Chance of a horizontal flip, and of a vertical one. By default 0.5, or 0 if a class names a direction."""
+    degrees: float | None = None
+    """Largest rotation either way. By default 45, or 10 if a class names a direction."""
     zoom: float = 0.25
     """Each side is stretched by a factor of up to exp(zoom) either way."""
     shift: float = 0.08
@@ -36,13 +41,23 @@ class Augmentation:
     erase: float = 0.25
     """Chance that a rectangle is filled with noise."""
 
+    def completed(self, classes: Sequence[str], earlier: Mapping[str, Any]) -> "Augmentation":
+        """With the flips and turns that change no class, or else those of the `earlier` part of the run."""
+        directed = naming_a_direction(classes, f"{SIDEWAYS} {UPRIGHT}")
+        usual = earlier or ({"flip": 0, "degrees": 10} if directed else {"flip": 0.5, "degrees": 45})
+        chosen = {name: usual[name] for name in ("flip", "degrees") if getattr(self, name) is None}
+        if directed and chosen and not earlier:
+            flags = " ".join(f"--{name} {value}" for name, value in chosen.items())
+            log.info("A flip or a wide turn would change the classes %s, so this run takes %s", directed, flags)
+        return replace(self, **chosen)
+
 
 @dataclass(frozen=True)
 class TrainConfig:
     """Everything that decides a run's result, apart from the data."""
 
-    model: Model = "lite"
-    """A preset of BoltNet, or one of the paper's baselines. All start from random weights."""
+    model: str = "lite"
+    """lite, paper, se, resnet18, alexnet, inception_v3, mobilenet_v2, vit_b_16, or one that --import adds."""
     epochs: int | None = None
     """By default enough to show 15,000 images, but 20 to 150."""
     size: int | None = None
@@ -63,11 +78,13 @@ class TrainConfig:
     smoothing: float = 0.1
     """Label smoothing."""
     augmentation: Augmentation = Augmentation()
+    keep_copies: bool = False
+    """Train on copies and neighbouring frames of held-out photos too, which inflates the scores."""
 
     def __post_init__(self) -> None:
-        if self.model not in DEFAULTS:
-            raise UserError(f"the model is one of {', '.join(DEFAULTS)}, not {self.model!r}")
-        own = DEFAULTS[self.model]
+        if self.model not in NETWORKS:
+            raise UserError(f"the model is one of {', '.join(NETWORKS)}, not {self.model!r}")
+        own = NETWORKS[self.model]
         if self.size not in (None, own.size) and not own.any_size:
             raise UserError(f"{self.model} takes only size {own.size}, not {self.size}")
         if self.size is not None and self.size not in SIZES:
@@ -80,7 +97,7 @@ class TrainConfig:
 
     def completed(self, examples: int) -> "TrainConfig":
         """With the defaults filled in that depend on the model, or on a dataset of this many examples."""
-        own = DEFAULTS[self.model]
+        own = NETWORKS[self.model]
         epochs = self.epochs or min(max(IMAGES_SHOWN // max(examples, 1), EPOCHS[0]), EPOCHS[1])
         return replace(self, epochs=epochs, size=self.size or own.size, lr=own.lr if self.lr is None else self.lr)
 

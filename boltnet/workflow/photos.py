@@ -7,51 +7,37 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from yolo_lite.workflow.common.data.dataset import read_split
-from yolo_lite.workflow.common.data.layout import find_source
-from yolo_lite.workflow.common.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, composed, split_named
+from yolo_lite.workflow.common.data.layout import find_source, has_boxes
+from yolo_lite.workflow.common.data.paths import IMAGE_FOLDERS, SPLIT_WORDS, composed, short_name, split_named
 from yolo_lite.workflow.common.data.problems import Problems
+from yolo_lite.workflow.common.data.samples import Dataset, Sample
 from yolo_lite.workflow.common.errors import UserError
-from yolo_lite.workflow.common.formats.coco import read_coco
-from yolo_lite.workflow.common.formats.labels import MAX_CLASSES, Source, class_name
-from yolo_lite.workflow.common.images import image_shape, is_image, list_files, list_images
-
-
-@dataclass(frozen=True, eq=False)
-class Photo:
-    """An image file and its examples. Splits are made of whole photos, so a photo's crops stay together."""
-
-    path: Path
-    labels: list[int]  # one for each box, or one for the whole photo
-    boxes: Tensor | None = None  # (n, 4) corners in the upright photo's pixels
-
-    def objects(self) -> Tensor:
-        """(n, 5): each box's label, centre, width and height as shares of the photo's sides, for `match_copies`."""
-        if self.boxes is None:
-            return torch.empty(0, 5)
-        start, end = (self.boxes.view(-1, 2, 2) / torch.tensor(image_shape(self.path)[::-1])).unbind(dim=1)
-        return torch.cat([torch.tensor(self.labels)[:, None], (start + end) / 2, end - start], dim=1)
+from yolo_lite.workflow.common.formats.labels import MAX_CLASSES, class_name
+from yolo_lite.workflow.common.images import image_shape, list_images
 
 
 @dataclass(frozen=True)
 class Photos:
+    """Each box is an example. An image in a class folder has one box, which is all of it."""
+
     root: Path
     classes: list[str]
-    splits: dict[str, list[Photo]]  # those of "train", "val" and "test" that there are
+    splits: dict[str, list[Sample]]  # those of "train", "val" and "test" that there are
+    boxed: bool  # whether label files gave the boxes
 
-    def name(self, photo: Photo) -> str:
-        """What a photo is called wherever the dataset lies, and on any system."""
-        inside = photo.path.is_relative_to(self.root)
-        return composed((photo.path.relative_to(self.root) if inside else photo.path).as_posix())
+    @property
+    def sets(self) -> dict[str, Dataset]:
+        return {name: Dataset(samples, self.classes, self.root) for name, samples in self.splits.items() if samples}
 
     def summary(self) -> str:
         """A line that changes when a photo's name, length in bytes, labels or split does."""
         facts = [
-            (split, self.name(p), p.path.stat().st_size, p.labels, None if p.boxes is None else p.boxes.tolist())
-            for split, photos in sorted(self.splits.items())
-            for p in photos
+            (split, composed(short_name(s.path, self.root)), s.path.stat().st_size, s.labels.tolist(), boxes)
+            for split, samples in sorted(self.splits.items())
+            for s in samples
+            for boxes in [s.boxes.tolist() if self.boxed else None]
         ]
         return f"{len(facts)} photos, checksum {hashlib.sha256(repr((self.classes, facts)).encode()).hexdigest()[:12]}"
 
@@ -60,31 +46,15 @@ def find_photos(data: str | Path) -> Photos:
     """The dataset at `data`. If it has boxes, they are its labels. Otherwise its folders' names are."""
     root, problems = Path(os.path.abspath(Path(data).expanduser())), Problems()
     if not root.is_dir() or has_boxes(root):
-        found = from_boxes(find_source(data, problems), problems)
+        source = find_source(data, problems)
+        splits = {n: [s for s in read_split(source, n, problems).samples if len(s.labels)] for n in source.splits}
+        found = Photos(source.root, source.classes, splits, boxed=True)
     elif folders := class_folders(root):
         found = from_folders(root, folders, problems)
     else:
         raise UserError(f"{data}: it has neither class folders, such as `present` and `missing`, nor label files")
     problems.settle()
     return found
-
-
-def has_boxes(root: Path) -> bool:
-    """Whether a folder holds a data.yaml, a label file named after an image, or a COCO file."""
-    files = list_files(root)
-    stems = {file.stem for file in files if is_image(file)}
-    if any(f.name == "data.yaml" or (f.suffix.lower() in (".txt", ".xml") and f.stem in stems) for f in files):
-        return True
-    return any(read_coco(file, Problems()) is not None for file in files if file.suffix.lower() == ".json")
-
-
-def from_boxes(source: Source, problems: Problems) -> Photos:
-    splits = {}
-    for split in source.splits:
-        samples = read_split(source, split, problems).samples
-        if photos := [Photo(s.path, s.labels.tolist(), s.boxes) for s in samples if len(s.labels)]:
-            splits[split] = photos
-    return Photos(source.root, source.classes, splits)
 
 
 def class_folders(root: Path) -> list[tuple[str, str, Path]]:
@@ -119,15 +89,15 @@ def from_folders(root: Path, folders: list[tuple[str, str, Path]], problems: Pro
     classes = sorted({name for _, name, _ in folders})
     if len(classes) > MAX_CLASSES:
         raise UserError(f"{root}: {len(classes):,} class folders are over the limit of {MAX_CLASSES:,}")
-    splits: defaultdict[str, list[Photo]] = defaultdict(list)
+    splits: defaultdict[str, list[Sample]] = defaultdict(list)
     for split, name, folder in folders:
-        label, images = classes.index(name), list_images(folder)
+        label, images = torch.tensor([classes.index(name)]), list_images(folder)
         if not images:
             problems.error(f"{folder}: this class folder holds no images")
         for image in images:
             with problems.catching():
-                image_shape(image)  # so that all unreadable files are named at once
-                splits[split].append(Photo(image, [label]))
+                height, width = shape = image_shape(image)
+                splits[split].append(Sample(image, shape, torch.tensor([[0.0, 0, width, height]]), label))
     names = {split: {name for side, name, _ in folders if side == split} for split, _, _ in folders}
     for split, present in names.items():
         if lacking := sorted(set(classes) - present):
@@ -136,4 +106,4 @@ def from_folders(root: Path, folders: list[tuple[str, str, Path]], problems: Pro
     for image in list_images(root):
         if image not in used:
             problems.warn("images in no class folder of a split, left out", image)
-    return Photos(root, classes, dict(splits))
+    return Photos(root, classes, dict(splits), boxed=False)

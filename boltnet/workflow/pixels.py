@@ -7,11 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from yolo_lite.workflow.common.data.samples import Sample
 from yolo_lite.workflow.common.images import read_image, resize
 from yolo_lite.workflow.common.learning.image_store import store_images
 from yolo_lite.workflow.common.threads import map_ahead
-
-from .photos import Photo
 
 
 def crop_boxes(image: Tensor, boxes: Tensor) -> list[Tensor]:
@@ -38,28 +37,16 @@ def to_input(frames: Tensor, size: int) -> Tensor:
     return frames[:, margin:-margin, margin:-margin].permute(0, 3, 1, 2) / 255
 
 
-def load_frames(photos: Sequence[Photo], size: int, folder: Path) -> tuple[Tensor, Tensor]:
+def load_frames(photos: Sequence[Sample], size: int, folder: Path) -> tuple[Tensor, Tensor]:
     """Every example of the photos as uint8 frames (N, F, F, 3), kept on disk in `folder`, and their labels (N,)."""
-    labels = torch.tensor([label for photo in photos for label in photo.labels])
+    labels = torch.cat([photo.labels for photo in photos])
     return store_images(stream_frames(photos, size), len(labels), (frame_side(size),) * 2, folder), labels
 
 
-def stream_frames(photos: Iterable[Photo], size: int) -> Iterator[Tensor]:
+def stream_frames(photos: Iterable[Sample], size: int) -> Iterator[Tensor]:
     """A uint8 frame (3, F, F) for each label of each photo, decoded on several threads."""
-    return chain.from_iterable(map_ahead(lambda photo: read_frames(photo, size), photos))
 
+    def frames(photo: Sample) -> list[Tensor]:
+        return [frame(part, size) for part in crop_boxes(read_image(photo.path), photo.boxes)]
 
-def read_frames(photo: Photo, size: int) -> list[Tensor]:
-    image = read_image(photo.path)
-    return [frame(part, size) for part in ([image] if photo.boxes is None else crop_boxes(image, photo.boxes))]
-
-
-def channel_statistics(frames: Tensor, size: int) -> tuple[list[float], list[float]]:
-    """Each channel's mean and deviation in the inputs that `frames` give, for Eq. 6."""
-    moments = torch.zeros(2, 3, dtype=torch.float64)
-    for batch in frames.split(32):
-        pixels = to_input(batch, size).contiguous()
-        moments += torch.stack([pixels.mean(dim=(2, 3)), pixels.square().mean(dim=(2, 3))]).sum(dim=1)
-    mean, square = moments / len(frames)
-    deviation = (square - mean**2).clamp(min=1 / 255**2).sqrt()  # one level at least, even if a channel is flat
-    return mean.tolist(), deviation.tolist()
+    return chain.from_iterable(map_ahead(frames, photos))

@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from yolo_lite.workflow.common.errors import UserError
-from yolo_lite.workflow.common.files import as_text
+from yolo_lite.workflow.common.files import as_text, replacing
 from yolo_lite.workflow.common.onnx.runtimes import is_onnx
 from yolo_lite.workflow.common.sources import Sources
 from yolo_lite.workflow.common.video import is_video
@@ -48,17 +48,20 @@ def classify_sources(classifier: Classifier, sources: Sources, out: Path, explai
     for_network, for_rows = tee(shrunk)
     every_scores = classifier.scores(item.image for item, _ in for_network)
     counts: Counter[str] = Counter()
-    timed = any(map(is_video, sources.files))
+    timed, paged = any(map(is_video, sources.files)), any(f.lower().endswith((".tif", ".tiff")) for f in sources.files)
     with (out / "predictions.csv").open("w", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["file", *["time"] * timed, "label", "score", *(f"p({name})" for name in classifier.classes)])
+        columns = ["file", *["time"] * timed, *["frame"] * paged, "label", "score"]
+        table.writerow([*columns, *(f"p({name})" for name in classifier.classes)])
         for scores, (item, picture) in zip(every_scores, for_rows):
             name = classifier.classes[int(scores.argmax())]
             counts[name] += 1
             probabilities = [f"{value:.4f}" for value in (scores.max().item(), *scores.tolist())]
-            table.writerow([as_text(item.file), *[item.time] * timed, as_text(name), *probabilities])
+            place = [*[item.time] * timed, *[item.number] * paged]
+            table.writerow([as_text(item.file), *place, as_text(name), *probabilities])
             if picture is not None:
                 path = out / "explained" / (item.file + ("" if item.number is None else f".{item.number:06}") + ".jpg")
                 path.parent.mkdir(parents=True, exist_ok=True)
-                overlay(classifier, item.image, scores, picture).save(path, quality=90)
+                with replacing(path, sync=False) as whole:
+                    overlay(classifier, item.image, scores, picture).save(whole, "JPEG", quality=90)
     return counts

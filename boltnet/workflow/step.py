@@ -12,8 +12,6 @@ from yolo_lite.workflow.common.learning.optimisers import make_optimisers
 from .augment import Augment
 from .config import TrainConfig
 
-WARM_UP = 0.1  # of the run
-
 
 class Step:
     """Augments a batch and learns from it. It never waits for the device."""
@@ -29,9 +27,9 @@ class Step:
             rate = torch.tensor(config.lr, device=device)
             self.optimisers = [torch.optim.SGD(network.parameters(), rate, weight_decay=config.weight_decay)]
         else:
-            last = [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1]
+            last = [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1:]
             muon = config.optimiser == "muon"
-            self.optimisers = make_optimisers(network, [last], muon, config.lr, 0.9, config.weight_decay)
+            self.optimisers = make_optimisers(network, last, muon, config.lr, 0.9, config.weight_decay)
 
     def __call__(self, frames: Tensor, labels: Tensor) -> Tensor:
         """uint8 (N, F, F, 3) and (N,) on the device -> (2,): the sum of the losses, and how many were right."""
@@ -65,11 +63,6 @@ def lay_out(maps: Tensor, layout: torch.memory_format, gradient: torch.memory_fo
     if maps.requires_grad:
         maps.register_hook(lambda grad: grad.contiguous(memory_format=gradient))
     return maps
-
-
-def linear_schedule(progress: float) -> float:
-    """The share of the highest learning rate when `progress`, 0 to 1, of the run is done."""
-    return min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
 
 
 def plateau_schedule(validation_losses: Sequence[float]) -> float:

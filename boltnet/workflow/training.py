@@ -3,38 +3,44 @@
 import logging
 import math
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from tqdm import tqdm
 
-from yolo_lite.workflow.common.data.splits import RECORD
+from boltnet.transforms import mean_and_deviation
+from yolo_lite.workflow.common.data.splits import RECORD, Splits, split_sets
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside, write_json
 from yolo_lite.workflow.common.hardware import choose_device
+from yolo_lite.workflow.common.learning.epochs import Progress, Row, best_epoch, rate_share, seed_epoch
+from yolo_lite.workflow.common.learning.memory import require_memory
 from yolo_lite.workflow.common.learning.optimisers import load_optimiser_state, optimiser_state, require_finite, set_lr
-from yolo_lite.workflow.common.learning.run_folder import Run
+from yolo_lite.workflow.common.learning.run_folder import Run, earlier_settings
 from yolo_lite.workflow.common.plots import plot_confusion, plot_curves
 from yolo_lite.workflow.common.weights import ModelCard
 
-from .architectures import build_network, channels_last
+from .architectures import NETWORKS, build_network, channels_last
 from .classifier import Classifier
 from .config import RECIPES, TrainConfig
-from .photos import Photos, find_photos
-from .pixels import channel_statistics, load_frames
-from .scores import describe, make_report
-from .splits import make_splits
-from .step import Step, linear_schedule, plateau_schedule
+from .evaluate import evaluate
+from .photos import find_photos
+from .pixels import load_frames, to_input
+from .scores import describe
+from .step import Step, plateau_schedule
 
 log = logging.getLogger(__name__)
 
 Examples = tuple[Tensor, Tensor]  # uint8 frames (N, F, F, 3) and their labels (N,)
 CURVES = {"loss": ["train_loss", "val_loss"], "accuracy": ["train_accuracy", "val_accuracy"]}
+SHOWN = {"train_loss": "loss", "val_accuracy": "val accuracy"}
+WARM_UP = 0.1  # of the run
+
+best_so_far = partial(best_epoch, column="val_loss", lowest=True)
 
 
 def train_command(
@@ -71,49 +77,60 @@ def train(
     photos, where = find_photos(data), choose_device(device)
     if len(photos.classes) < 2:
         raise UserError(f"{photos.root}: a classifier needs two classes or more, and it has only {photos.classes}")
-    refuse_inside(Path(out), photos.root)
-    config = config.completed(sum(len(photo.labels) for photo in photos.splits.get("train", [])))
-    with Run(Path(out), {"data": photos.summary(), **asdict(config)}, resume) as run:
+    if "train" not in (sets := photos.sets):
+        raise UserError(f"{photos.root}: it has no labelled training images, so there is nothing to learn from")
+    refuse_inside(out := Path(out), photos.root)
+    earlier = earlier_settings(out) if resume else {}
+    config = config.completed(sum(len(photo.labels) for photo in sets["train"].samples))
+    config = replace(
+        config, augmentation=config.augmentation.completed(photos.classes, earlier.get("augmentation", {}))
+    )
+    with Run(out, {"data": photos.summary(), **asdict(config)}, resume) as run:
         if run.finished:
             log.info("%s is already finished", out)
         else:
+            splits = split_sets(
+                sets, ["test", "val"], config.seed, config.keep_copies, resumed=out if earlier else None
+            )
             with torch.random.fork_rng([where] if where.type == "cuda" else []):  # the caller's generators stay
-                fill_run(run, photos, config, where)
+                fill_run(run, splits, config, where)
     return run.result
 
 
-def fill_run(run: Run, photos: Photos, config: TrainConfig, device: torch.device) -> None:
-    assert config.size is not None
-    photos, record = make_splits(photos, config.seed)
-    card = ModelCard("classifier", config.model, photos.classes, config.size, config.seed)
-    examples = {name: load_frames(split, card.size, run.folder) for name, split in photos.splits.items()}
-    counts = examples["train"][1].bincount(minlength=len(card.classes)).tolist()
-    if unseen := [name for name, count in zip(card.classes, counts) if not count]:
-        log.warning("No training image shows these classes, so they cannot be learnt: %s", unseen)
+def fill_run(run: Run, splits: Splits, config: TrainConfig, device: torch.device) -> None:
+    size = config.size
+    assert size is not None
+    card = ModelCard(
+        "classifier", config.model, splits.train.classes, size, config.seed, trained_on=splits.trained_on()
+    )
+    sets = {"train": splits.train, "val": splits.val, "test": splits.test}
+    examples = {name: load_frames(split.samples, size, run.folder) for name, split in sets.items()}
+    frames = examples["train"][0]
 
     seed_epoch(config.seed, 0)
-    network = build_network(config.model, len(card.classes), *channel_statistics(examples["train"][0], card.size))
+    statistics = mean_and_deviation(to_input(batch, size) for batch in frames.split(32))
+    network = build_network(config.model, len(card.classes), *statistics)
+    require_memory(network, min(config.batch, len(frames)), (size, size), device, NETWORKS[config.model].size)
     step = Step(channels_last(network, device), config, device)
     if state := run.begin():
         network.load_state_dict(state["network"])
         load_optimiser_state(step.optimisers, state["optimisers"])
-    write_json(run.folder / RECORD, record)
+    write_json(run.folder / RECORD, {"dataset": str(splits.train.root), **splits.record})
     run_epochs(run, step, examples, card, config)
 
     best = Classifier.load(run.best, str(device))
-    held_out = {name: examples[name] for name in ("val", "test")}
-    reports = {n: make_report(y, best.logits(x).argmax(dim=1), card.classes) for n, (x, y) in held_out.items()}
+    reports = {name: evaluate(sets[name], best.logits(examples[name][0]).softmax(dim=1)) for name in ("val", "test")}
     plot_curves(run.folder / "curves.png", run.history, CURVES)
     plot_confusion(run.folder / "confusion.png", torch.tensor(reports["test"]["confusion"]), card.classes, "test split")
-    run.finish({"best_epoch": best_epoch(run.history), "epochs": len(run.history), **reports})
+    run.finish({"best_epoch": best_so_far(run.history), "epochs": len(run.history), **reports})
 
 
 def run_epochs(run: Run, step: Step, examples: dict[str, Examples], card: ModelCard, config: TrainConfig) -> None:
     assert config.epochs is not None
     network, (val_frames, val_labels) = step.network, examples["val"]
-    with tqdm(desc=config.model, initial=len(run.history), total=config.epochs, unit="epoch", mininterval=1) as bar:
+    with Progress(config.model, len(run.history), config.epochs) as progress:
         for epoch in range(len(run.history) + 1, config.epochs + 1):
-            if config.patience and len(run.history) - best_epoch(run.history) >= config.patience:
+            if config.patience and len(run.history) - best_so_far(run.history) >= config.patience:
                 break
             began = time.perf_counter()
             row = {"epoch": epoch, **train_epoch(step, examples["train"], config, run.history)}
@@ -124,14 +141,12 @@ def run_epochs(run: Run, step: Step, examples: dict[str, Examples], card: ModelC
             require_finite({"training": row["train_loss"], "validation": row["val_loss"]}, network, epoch)
 
             state = {"network": network.state_dict(), "optimisers": optimiser_state(step.optimisers)}
-            run.end_epoch(row, state, network, card, is_best=best_epoch([*run.history, row]) == epoch)
-            bar.set_postfix_str(f"loss {row['train_loss']:.3f}, val accuracy {row['val_accuracy']:.3f}", refresh=False)
-            bar.update()
+            run.end_epoch(row, state, network, card, is_best=best_so_far([*run.history, row]) == epoch)
+            progress.update()
+            progress.end_epoch(row, SHOWN)
 
 
-def train_epoch(
-    step: Step, examples: Examples, config: TrainConfig, history: list[dict[str, float]]
-) -> dict[str, float]:
+def train_epoch(step: Step, examples: Examples, config: TrainConfig, history: list[Row]) -> Row:
     """The epoch that follows `history`. Every example is shown once, in batches of nearly equal size."""
     assert config.epochs is not None and config.lr is not None
     (frames, labels), done = examples, len(history)
@@ -140,7 +155,8 @@ def train_epoch(
     if config.schedule == "plateau":
         shares = [plateau_schedule([row["val_loss"] for row in history])] * len(batches)
     else:
-        shares = [linear_schedule((done + (i + 0.5) / len(batches)) / config.epochs) for i in range(len(batches))]
+        steps, start = config.epochs * len(batches), done * len(batches)
+        shares = [rate_share(start + i, steps, int(WARM_UP * steps), "linear") for i in range(len(batches))]
 
     step.network.train()
     sums = torch.zeros(2, device=step.device)
@@ -149,13 +165,3 @@ def train_epoch(
         sums += step(*(tensor.index_select(0, batch).to(step.device, non_blocking=True) for tensor in (frames, labels)))
     loss, accuracy = (sums / len(labels)).tolist()
     return {"lr": config.lr * shares[-1], "train_loss": loss, "train_accuracy": accuracy}
-
-
-def seed_epoch(seed: int, epoch: int) -> None:
-    """Each epoch's randomness depends only on these two numbers, so a checkpoint needs no generator's state."""
-    torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
-
-
-def best_epoch(history: list[dict[str, float]]) -> int:
-    """The first epoch with the lowest validation loss, or 0 before any."""
-    return int(min(history, key=lambda row: row["val_loss"])["epoch"]) if history else 0

@@ -1,7 +1,13 @@
-"""Timing several calls against each other."""
+"""What a network costs, for both workflows' comparisons."""
 
 import time
 from collections.abc import Callable, Mapping
+
+from torch import nn
+
+
+def parameter_count(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in model.parameters())
 
 
 def time_in_turns(calls: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 5) -> dict[str, list[float]]:

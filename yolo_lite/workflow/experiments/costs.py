@@ -8,12 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from yolo_lite.blocks import fuse
-from yolo_lite.workflow.common.costs import time_in_turns
+from yolo_lite.workflow.common.costs import parameter_count, time_in_turns
 from yolo_lite.workflow.inference.detector import Detector
 
-
-def parameter_count(model: nn.Module) -> int:
-    return sum(weight.numel() for weight in model.parameters())
+__all__ = ["frame_rates", "gflops", "parameter_count"]
 
 
 def gflops(model: nn.Module, size: int = 640) -> float:

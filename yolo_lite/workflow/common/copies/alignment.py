@@ -28,12 +28,9 @@ def detail(maps: Tensor, fine: float = 0.7, coarse: float = 2.5) -> Tensor:
 
 def warped(maps: Tensor, warps: Tensor) -> tuple[Tensor, Tensor]:
     """Second pictures (B, S, S) as seen from the first, and a mask (B, S, S) of where they have anything to show."""
-    side = maps.shape[-1]
-    grid = warps[:, :2] @ _points(side)  # (B, 2, S * S)
-    grid = grid.view(-1, 2, side, side)
-    inside = torch.maximum(grid[:, 0].abs(), grid[:, 1].abs()) < 1
-    seen = F.grid_sample(maps[:, None], grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
-    return seen[:, 0], inside
+    grid = F.affine_grid(warps[:, :2], [len(maps), 1, *maps.shape[1:]], align_corners=False)  # (B, S, S, 2)
+    seen = F.grid_sample(maps[:, None], grid, padding_mode="border", align_corners=False)
+    return seen[:, 0], torch.maximum(grid[..., 0].abs(), grid[..., 1].abs()) < 1
 
 
 def refine(first: Tensor, second: Tensor, warps: Tensor, steps: int) -> Tensor:
@@ -87,6 +84,20 @@ def compare(first: Tensor, second: Tensor, inside: Tensor) -> tuple[float, float
     noise = 10 * difference[inside].median() + 8
     even = (energy + 2).rsqrt()  # as in `detail`
     return float(correlation(a * even, b * even, inside)), float((difference / (energy + noise)).max())
+
+
+def marks(pair: Tensor, warps: Tensor, boxes: list[Tensor], cell: int = 12) -> bool:
+    """Whether only one of two grey pictures (2, S, S) shows something in the `boxes` of either, which are `Objects`."""
+    seen, inside = warped(pair[1:], warps)
+    smooth = F.avg_pool2d(torch.cat([pair[:1], seen, inside]), 3, stride=1)
+    a, b, inside = smooth.unfold(1, cell, cell).unfold(2, cell, cell).flatten(3)  # (rows, columns, cell * cell)
+    a, b = a - a.mean(2, keepdim=True), b - b.mean(2, keepdim=True)
+    busier = torch.maximum(a.var(2), b.var(2)) * (inside.amin(2) > 0.99)
+    unexplained = busier * (1 - F.cosine_similarity(a, b, dim=2, eps=1.0) ** 2)  # by any change of tone
+    found = unexplained > 0.5 * busier + 4 * unexplained.quantile(0.9) + 15  # noise is everywhere, and a mark is not
+    places = (found.nonzero().flip(1) + 0.5) * cell / pair.shape[-1]
+    both = places, ((2 * places - 1) @ warps[0, :2, :2].T + warps[0, :2, 2] + 1) / 2  # (n, 2) shares of the sides
+    return any(((at[:, None] - b[:, 1:3]).abs() < b[:, 3:] / 2 + 0.01).all(2).any() for at, b in zip(both, boxes))
 
 
 def is_plain(picture: Tensor) -> bool:

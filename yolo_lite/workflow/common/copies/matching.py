@@ -6,15 +6,12 @@ Each step is dearer than the one before and sees fewer pairs:
 2. `landmarks` proposes, for each thumbnail, the few others most like it and how they would lie on it.
 3. The thumbnails are aligned. Their detail must correlate, and one must lie nearly within the other.
 4. The files are read again, larger. No spot may show something in one picture that is not in the other.
-
-So photos that merely look alike stay apart: another clip on the same track fails step 3, and a second shot of one
-clip, or a fixed camera's next object, fails step 4.
+5. The same holds at full size inside each labelled box, where a hairline crack is enough.
 """
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,21 +21,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from yolo_lite.workflow.common.images import read_reduced, read_thumbnail, resize
+from yolo_lite.workflow.common.threads import map_ahead
 
-from .alignment import (
-    compare,
-    correlation,
-    despeckle,
-    detail,
-    is_plain,
-    keeps_frame,
-    overlap,
-    refine,
-    warped,
-)
+from .alignment import compare, correlation, despeckle, detail, is_plain, keeps_frame, marks, overlap, refine, warped
 from .landmarks import BLOCK, SIDE, best_matches, find_landmarks
 
-LARGE = 160  # the side that step 4 compares at
+LARGE, CLOSER = 160, (512, 1536)  # the side that step 4 compares at, and those of step 5
 MIN_OVERLAP = 0.85  # tiles cut from one large picture may share less than this, and count as different photos
 MAX_WORST_SPOT = 0.5
 MIN_CORRELATION = 0.5  # low, since noise and compression can drown a faint texture
@@ -46,15 +34,22 @@ MIN_CORRELATION = 0.5  # low, since noise and compression can drown a faint text
 MIN_CROP_CORRELATION = {SIDE // 2: 0.6, SIDE: 0.7, LARGE: 0.93}  # by the side compared at
 SMALL = 0.05  # of the side: step 4 may overlook an object smaller than this
 
-# An image -> (n, 5) rows of its labelled objects' class, x, y, width and height, as shares of its sides.
-Objects = Callable[[Path], Tensor]
+# Image -> (n, 5) rows of its labelled objects' class, x, y, width and height, as shares of its sides.
+Objects = Mapping[Path, Tensor]
+Prints = Mapping[Path, tuple[bytes, np.ndarray]]  # image -> the hash of its file, and its uint8 thumbnail (SIDE, SIDE)
 
 
-def match_copies(parts: Sequence[Sequence[Path]], objects: Objects | None = None) -> dict[Path, Path]:
+def fingerprints(images: Iterable[Path]) -> Prints:
+    return dict(map_ahead(lambda p: (p, (hashlib.sha256(p.read_bytes()).digest(), read_thumbnail(p, SIDE))), images))
+
+
+def match_copies(
+    parts: Sequence[Sequence[Path]], objects: Objects | None = None, prints: Prints | None = None, closely: bool = True
+) -> dict[Path, Path]:
     """Each image -> the first image of the same photo, which is itself if it is no copy.
 
     An image is compared with those of earlier `parts`. To compare all with all, make each a part of its own.
-    `objects` keeps apart a fixed camera's photos that differ only by objects too small for the pixels to tell.
+    `objects` keeps apart a fixed camera's photos of small or thin objects. Without `closely` there is no step 5.
     """
     limits: dict[Path, int] = {}  # image -> how many images come before its part
     for part in parts:
@@ -71,32 +66,18 @@ def match_copies(parts: Sequence[Sequence[Path]], objects: Objects | None = None
         return index
 
     if any(limits.values()):
-        digests, thumbnails = _fingerprints(paths)
+        digests, thumbnails = zip(*map((prints or fingerprints(paths)).__getitem__, paths))
         seen: dict[bytes, int] = {}
         first = [seen.setdefault(digest, index) for index, digest in enumerate(digests)]
         distinct = torch.tensor(list(seen.values()))
         earlier = torch.searchsorted(distinct, torch.tensor(list(limits.values()))[distinct])
         read_large = lru_cache(maxsize=64)(_read_large)
-        for pair, warp in _candidates(thumbnails[distinct], earlier).items():
+        for pair, warp in _candidates(torch.from_numpy(np.stack(thumbnails))[distinct], earlier).items():
             i, j = distinct[list(pair)].tolist()
             older, newer = sorted((photo(i), photo(j)))
-            if older != newer and _same_photo(paths[i], paths[j], warp, objects, read_large):
+            if older != newer and _same_photo(paths[i], paths[j], warp, objects or {}, read_large, closely):
                 first[newer] = older
     return {path: paths[photo(index)] for index, path in enumerate(paths)}
-
-
-def _fingerprints(paths: list[Path]) -> tuple[list[bytes], Tensor]:
-    """Each file's hash, and uint8 thumbnails (N, SIDE, SIDE)."""
-    digests, thumbnails = [b""] * len(paths), np.empty((len(paths), SIDE, SIDE), np.uint8)
-
-    def read(start: int) -> None:
-        for index in range(start, min(start + 16, len(paths))):
-            thumbnails[index] = read_thumbnail(paths[index], SIDE)
-            digests[index] = hashlib.sha256(paths[index].read_bytes()).digest()
-
-    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:  # decoding and hashing release the GIL
-        list(pool.map(read, range(0, len(paths), 16)))
-    return digests, torch.from_numpy(thumbnails)
 
 
 def _candidates(thumbnails: Tensor, limits: Tensor) -> dict[tuple[int, int], Tensor]:
@@ -120,9 +101,8 @@ def _candidates(thumbnails: Tensor, limits: Tensor) -> dict[tuple[int, int], Ten
 
 
 def _needed(warps: Tensor, side: int) -> Tensor:
-    """The correlation (B,) that makes a copy of pictures of this side under warps (B, 3, 3)."""
-    moved = warps[:, :2, 2].norm(dim=1) > 0.02  # 1% of the side
-    return torch.where(moved, MIN_CROP_CORRELATION[side], MIN_CORRELATION)
+    """The correlation (B,) that makes a copy at this side under warps (B, 3, 3). A move of 1% means a crop."""
+    return torch.where(warps[:, :2, 2].norm(dim=1) > 0.02, MIN_CROP_CORRELATION[side], MIN_CORRELATION)
 
 
 def _align(pairs: Tensor, warps: Tensor, steps: int) -> tuple[Tensor, Tensor]:
@@ -133,18 +113,21 @@ def _align(pairs: Tensor, warps: Tensor, steps: int) -> tuple[Tensor, Tensor]:
 
 
 def _read_large(path: Path) -> Tensor:
-    """(2, LARGE, LARGE): luma, which turning a photo grey keeps, and the brightest channel, which a new hue keeps."""
     image, _ = read_reduced(path, LARGE)
     # Specks go before shrinking, which would smear them. In a very large picture, shrinking alone averages them away.
-    image = despeckle(resize(image, *(min(side, 4 * LARGE) for side in image.shape[1:])))
-    red, green, blue = resize(image, LARGE, LARGE).float()
+    return _greys(despeckle(resize(image, *(min(side, 4 * LARGE) for side in image.shape[1:]))), LARGE)
+
+
+def _greys(image: Tensor, side: int) -> Tensor:
+    """(2, side, side): luma, which turning a photo grey keeps, and the brightest channel, which a new hue keeps."""
+    red, green, blue = resize(image, side, side).float()
     return torch.stack([0.299 * red + 0.587 * green + 0.114 * blue, red.maximum(green).maximum(blue)])
 
 
-def _same_photo(one: Path, other: Path, warp: Tensor, objects: Objects | None, read: Callable[[Path], Tensor]) -> bool:
-    """Step 4. Namesakes get the benefit of the doubt: they may differ in spots, as after a cutout."""
+def _same_photo(one: Path, other: Path, warp: Tensor, objects: Objects, read: Callable, closely: bool) -> bool:
+    """Steps 4 and 5. Namesakes get the benefit of the doubt: they may differ in spots, as after a cutout."""
     namesakes = _namesakes(one, other)
-    if objects and not namesakes and _objects_differ(objects(one), objects(other), warp):
+    if one in objects and other in objects and not namesakes and _objects_differ(objects[one], objects[other], warp):
         return False
     first, second = read(one), read(other)
     warps, rough = _align(F.avg_pool2d(torch.stack([first[0], second[0]])[None], 2), warp[None], steps=8)
@@ -156,7 +139,20 @@ def _same_photo(one: Path, other: Path, warp: Tensor, objects: Objects | None, r
     for mine, theirs, inside in zip(first, *warped(second, warps.expand(2, 3, 3))):
         agreement, worst_spot = compare(mine, theirs, inside)
         if agreement > needed and (worst_spot < MAX_WORST_SPOT or namesakes):
+            return namesakes or not closely or not _shows_more(one, other, warps, objects)
+    return False
+
+
+def _shows_more(one: Path, other: Path, warps: Tensor, objects: Objects) -> bool:
+    """Step 5: whether a box of either picture holds a mark that only one of them shows."""
+    boxes = [objects.get(path, torch.zeros(0, 5)) for path in (one, other)]
+    for most in CLOSER if any(map(len, boxes)) else ():
+        images = [read_reduced(path, most // 2)[0] for path in (one, other)]
+        side = max(min(most, *(max(image.shape) for image in images)), SIDE)
+        if all(marks(pair, warps, boxes) for pair in torch.stack([_greys(image, side) for image in images], 1)):
             return True
+        if side < most:
+            break
     return False
 
 

@@ -1,6 +1,6 @@
 """The one dataset type, for the detector and for BoltNet."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -47,6 +47,21 @@ class Dataset(torch.utils.data.Dataset):
 
     def __repr__(self) -> str:
         return f"Dataset({len(self)} images of {self.root}, classes {self.classes})"
+
+    @property
+    def paths(self) -> list[Path]:
+        return [sample.path for sample in self.samples]
+
+    @property
+    def has_boxes(self) -> bool:
+        return any(len(sample.labels) for sample in self.samples)
+
+    def only(self, images: Container[Path]) -> "Dataset":
+        return replace(self, samples=[sample for sample in self.samples if sample.path in images])
+
+    def joined(self, other: "Dataset") -> "Dataset":
+        """These images, and then those of `other` that are not among them."""
+        return replace(self, samples=list({sample.path: sample for sample in self.samples + other.samples}.values()))
 
     def with_classes(self, names: Sequence[str]) -> "Dataset":
         """The same images with their labels renumbered to a model's classes, matched by name.

@@ -1,47 +1,42 @@
-"""The splits that training uses: always with a validation set, and never with a held-out photo in training."""
+"""The splits that training and scoring use. No held-out photo trains, and no training photo is scored."""
 
-import hashlib
-import json
 import logging
-import os
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from yolo_lite.workflow.common.copies.matching import match_copies
+from yolo_lite.workflow.common.copies.matching import fingerprints, match_copies
 from yolo_lite.workflow.common.errors import UserError
-from yolo_lite.workflow.common.formats.labels import Source, pixel_boxes
-from yolo_lite.workflow.common.images import image_shape
-from yolo_lite.workflow.common.weights import ModelCard
+from yolo_lite.workflow.common.formats.labels import Source
+from yolo_lite.workflow.common.weights import ModelCard, load_weights
 
-from .dataset import load_split
+from . import seen, version1
+from .dataset import load_split, read_split
+from .division import Division, Sets, divide, repeated_splits
+from .kinship import Survey, objects_of
 from .layout import find_source
 from .paths import SPLIT_WORDS, short_name
 from .problems import Problems
-from .samples import Dataset, Sample
+from .samples import Dataset
 
 log = logging.getLogger(__name__)
 
-VAL_SHARE, MAX_VAL_PHOTOS = 0.2, 1000  # of a validation split that is made here
-SAME_SET = 0.8  # a split that holds this share of the training photos is the training set under another name
-RECORD = "split.json"  # in a run's folder
-SAMPLED = 30  # training images that tell whether it does
+RECORD = version1.RECORD
 
 
 @dataclass(frozen=True)
 class Splits:
     train: Dataset
     val: Dataset
+    test: Dataset  # empty if there is none
     record: dict[str, Any]  # how they came about and which files they hold, ready for JSON
-    made: bool  # whether the seed made the validation split
-    has_test: bool  # whether there is a test split that is neither of the others under a second name
+    has_test: bool  # whether there is a test split that repeats no other, and that no earlier weights have seen
+    known: np.ndarray  # a `seen.ENTRY` for each of these images, and for those that earlier weights trained on
 
     def summary(self) -> str:
         """A line that changes when a photo's name, length in bytes or labels do."""
@@ -52,156 +47,165 @@ class Splits:
         return f"{len(self.train)} + {len(self.val)} images, checksum {checksum:08x}"
 
     def trained_on(self, unlabelled: Sequence[Path] = ()) -> str:
-        """For `ModelCard.trained_on`: the training photos, `unlabelled`, and all that the run's `weights` had seen."""
-        return ""
+        """For `ModelCard.trained_on`: each image's side, `unlabelled`, and all that the run's `weights` had seen."""
+        more = seen.describe(dict.fromkeys(unlabelled, "train"), fingerprints(unlabelled), {})
+        return seen.as_text([self.known, more])
 
     def not_held_out(self, photos: Sequence[Path]) -> list[Path]:
         """Those of `photos` that are no copy, nor neighbouring frame, of a validation or test photo."""
-        photo = match_copies([held_out := _paths(self.val.samples), photos])
-        copies = _copies_of(held_out, list(photos), photo)
-        return [path for path in photos if path not in copies]
+        held_out = self.val.paths + self.test.paths
+        near = Survey([self.val, self.test], photos).kinship([held_out, list(photos)]).near(held_out)
+        return [path for path in photos if path not in near]
 
 
 def training_splits(
     path: str | Path, seed: int, keep_copies: bool = False, weights: Sequence[Path] = (), resumed: Path | None = None
 ) -> Splits:
-    """The training images that are no copy of a validation or test photo, and the validation split.
+    """A detector's splits. If the dataset has no validation split of its own, `seed` picks one.
 
-    If the dataset has no validation split of its own, `seed` picks one, and copies of a photo stay together.
-    With `keep_copies`, every file counts as a photo of its own.
+    With `keep_copies`, every file counts as a photo of its own. Nothing that `weights` trained on validates.
+    `resumed` is the folder of the run that goes on.
     """
     problems = Problems()
-    return _training_splits(find_source(path, problems), seed, problems, keep_copies)
+    source = find_source(path, problems)
+    sets = {name: load_split(source, name, problems) for name in ["train", *{"val"} & source.splits.keys()]}
+    return split_sets(sets | _read(source, ["test"]), ["val"], seed, keep_copies, weights, resumed)
+
+
+def split_sets(
+    sets: Sets,
+    wanted: Sequence[str],
+    seed: int,
+    keep_copies: bool = False,
+    weights: Sequence[Path] = (),
+    resumed: Path | None = None,
+) -> Splits:
+    """`training_splits` for images that are already read. Those of the `wanted` splits that are lacking are made."""
+    root, survey = sets["train"].root, Survey(sets.values())
+    for name, use in {"train": "learn from", "val": "choose an epoch by"}.items():
+        if name in sets and not sets[name].has_boxes:
+            raise UserError(f"{root}: the {name} split has no boxes, so there is nothing to {use}")
+    before, records = _seen_by(weights, sets, survey)
+    old = resumed is not None and version1.read_record(resumed) is not None
+    if not old:
+        division = divide(sets, survey, wanted, seed, keep_copies, before)
+    elif "test" in wanted:
+        division = version1.divide_classifiers(sets, seed)
+    else:
+        division = version1.divide_detectors(sets, seed, keep_copies)
+    _check(division, wanted, bool(before))
+
+    train, val, test = (division.sets.get(name, sets["train"].only([])) for name in ("train", "val", "test"))
+    sides = dict.fromkeys([*sets["train"].paths, *sets.get("val", val).paths], "left_out")
+    sides |= {image: name for name, split in division.sets.items() for image in split.paths}
+    sides |= {image: side for image, side in before.items() if side == "train"}
+    known = np.concatenate([seen.describe(sides, survey.prints, survey.objects), *map(seen.trained, records)])
+    short = partial(short_name, root=root)
+    record = {
+        "version": 1 if old else 2,
+        "validation": f"made with seed {seed}" if "val" in division.made else "the dataset's own",
+        **{name: list(map(short, division.sets[name].paths)) for name in ("train", *wanted)},
+        "left_out": {short(image): short(held_out) for image, held_out in division.left_out.items()},
+    }
+    return Splits(train, val, test, record, {sides[image] for image in test.paths} == {"test"}, known)
+
+
+def _seen_by(weights: Sequence[Path], sets: Sets, survey: Survey) -> tuple[dict[Path, str], list[np.ndarray]]:
+    """The sides that these images had in the runs of `weights`, and those runs' records."""
+    found, records = [], []
+    for file in weights:
+        card = load_weights(file, "detector")[1]
+        if card.trained_on:
+            records.append(seen.from_text(card.trained_on))
+            found += seen.recall(records[-1], survey.prints, survey.objects, relabelled=True).items()
+        elif sorted(card.classes) == sorted(sets["train"].classes):  # version 1, and most likely of this dataset
+            found += version1.sides(sets, card, file.parent).items()
+    return dict(sorted(found, key=lambda pair: -seen.SIDES.index(pair[1]))), records
+
+
+def _check(division: Division, wanted: Sequence[str], after_others: bool) -> None:
+    """Refuse splits that cannot be used, and say what they lack."""
+    train = division.sets["train"]
+    if not train.has_boxes:
+        raise UserError(f"{train.root}: every training image with boxes repeats a held-out photo; see --keep-copies")
+    for name in division.made:
+        if not division.sets[name].has_boxes:
+            cause = "that --init or --teacher has not trained on " * after_others
+            raise UserError(
+                f"{train.root}: too few distinct photos with boxes {cause}to make a {name} split. Copies, and frames "
+                "that share half their view, count as one photo; add photos, or see --keep-copies"
+            )
+    if division.left_out:
+        log.warning(
+            f"Left out of training as copies or neighbouring frames of held-out photos: {len(division.left_out):,} of "
+            f"{len(train) + len(division.left_out):,} images. {RECORD} lists them."
+        )
+    shown = {name: {c for s in division.sets[name].samples for c in s.labels.tolist()} for name in ("train", *wanted)}
+    for name, verb in {"train": "learnt", "val": "validated", "test": "tested"}.items():
+        if name in shown and (lacking := sorted(set().union(*shown.values()) - shown[name])):
+            names = ", ".join(train.classes[label] for label in lacking)
+            log.warning(f"No {name} image shows these classes, so they cannot be {verb}: {names}")
 
 
 def evaluation_split(path: str | Path, split: str, card: ModelCard, weights: Path) -> Dataset:
-    """The dataset's own split. If it has none for validation, the images that the folder `run` records as such, or all
-    of them if that run saw none. Without a record, the split that `seed` makes.
-    """
-    problems = Problems()
-    source, seed, run = find_source(path, problems), card.seed, weights.parent
-    if SPLIT_WORDS.get(split) != "val" or "train" not in source.splits or has_own_validation(source):
-        return load_split(source, split, problems)
-    if run is not None and (run / RECORD).exists():
-        record, whole = json.loads((run / RECORD).read_bytes()), load_split(source, "train", problems)
-        named = {short_name(sample.path, source.root): sample for sample in whole.samples}
-        if recorded := [named[name] for name in record["val"] if name in named]:
-            return replace(whole, samples=recorded)
-        if named.keys().isdisjoint(record["train"]):
-            return whole
-    return _training_splits(source, seed, problems).val
+    """The images of a split that a detector has not trained on. Without a validation split, those of the dataset."""
+    problems, name = Problems(), SPLIT_WORDS.get(split, split)
+    source = find_source(path, problems)
+    given = "train" if name == "val" and source.splits.keys() & {"train", "val"} == {"train"} else name
+    dataset = load_split(source, given, problems)
+    if name == "train" or (name == "test" and not card.trained_on):
+        return dataset
+    return unseen_images(dataset, name, given == name, lambda: _read(source, list(source.splits)), card, weights)
+
+
+def unseen_images(
+    dataset: Dataset, split: str, own: bool, read_sets: Callable[[], Sets], card: ModelCard, weights: Path
+) -> Dataset:
+    """What to score as `split`. `dataset` is that split if the dataset has its `own`, and otherwise all the images."""
+    if not card.trained_on:
+        sets = read_sets()
+        return version1.held_out(sets, split, card, weights.parent) if "train" in sets else dataset
+    record, survey = seen.from_text(card.trained_on), Survey([dataset])
+    sides = seen.recall(record, survey.prints, survey.objects)
+    chosen = dataset.only({image for image in dataset.paths if sides.get(image, split) == split})
+    replaced = own and len(chosen) < len(dataset) / 2
+    if replaced and (train := read_sets().get("train")):
+        # The run may have replaced this split with one that lies among the training images.
+        theirs, here = Survey([train]), {survey.prints[image][0] for image in chosen.paths}
+        made = seen.recall(record, theirs.prints, theirs.objects).items()
+        chosen = chosen.joined(train.only({p for p, side in made if side == split and theirs.prints[p][0] not in here}))
+    if own and not (replaced and len(chosen)):
+        chosen = dataset.only({image for image in dataset.paths if sides.get(image) != "train"})
+
+    # A photo that the run never met may yet be an altered copy, or the next frame, of a training image at hand.
+    if new := [image for image in dataset.paths if sides.get(image, "left_out") == "left_out"]:
+        survey = Survey([dataset, *read_sets().values()])
+        sides = seen.recall(record, survey.prints, survey.objects)
+        if trained := [image for image, side in sides.items() if side == "train"]:
+            near = survey.kinship([trained, new]).near(trained).keys() & new
+            chosen = chosen.only({*chosen.paths} - near)
+    if not len(chosen):
+        raise UserError(f"{dataset.root}: {weights} was trained on every image there is to score as the {split} split")
+    if dropped := len({*dataset.paths} - {*chosen.paths}):
+        log.warning(f"Not scored, since the run used them or their copies otherwise: {dropped:,} of {len(dataset):,}")
+    return chosen
 
 
 def match_photos(source: Source, parts: list[list[Path]]) -> dict[Path, Path]:
     """`match_copies` with the dataset's labels at hand."""
-
-    def objects(image: Path) -> Tensor:
-        rows, ignored = [], Problems()  # what is wrong with a file is reported when its split is read
-        with ignored.catching():
-            height, width = shape = image_shape(image)
-            labels = source.read(image, ignored)
-            for name, x1, y1, x2, y2 in pixel_boxes(labels, image, shape, ignored) if labels else []:
-                centre = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height
-                rows.append([source.classes.index(name), *centre, (x2 - x1) / width, (y2 - y1) / height])
-        return torch.tensor(rows).view(-1, 5)
-
-    return match_copies(parts, objects)
+    images = replace(source, splits={"train": [image for part in parts for image in part]})
+    return match_copies(parts, objects_of(s for split in _read(images, ["train"]).values() for s in split.samples))
 
 
 def has_own_validation(source: Source) -> bool:
-    """Whether there is a validation split that is not simply the training set, by the same files or by copies."""
+    """Whether there is a validation split that does not just repeat the training set."""
     if "val" not in source.splits:
         return False
-    # A sample is enough, and spares `eval` a pass over the training set. A missing file is reported elsewhere.
-    train = source.splits["train"]
-    sample = [image for image in train[:: -(-len(train) // SAMPLED)] if os.path.isfile(image)]
-    val = [image for image in source.splits["val"] if os.path.isfile(image)]
-    return not sample or len(_copies_of(val, sample, match_photos(source, [val, sample]))) < SAME_SET * len(sample)
+    sets = _read(source, ["train", "val"])
+    return len(sets) < 2 or not repeated_splits(sets, Survey(sets.values()), ["val"])
 
 
-def _training_splits(source: Source, seed: int, problems: Problems, keep_copies: bool = False) -> Splits:
-    train = load_split(source, "train", problems)
-    given = load_split(source, "val", problems).samples if "val" in source.splits else []
-    test = [image for image in source.splits.get("test", []) if os.path.isfile(image)]
-    made = not has_own_validation(source)
-
-    def match(parts: list[list[Path]]) -> dict[Path, Path]:
-        return {path: path for part in parts for path in part} if keep_copies else match_photos(source, parts)
-
-    if made:
-        held_out, pool = [], list({sample.path: sample for sample in [*train.samples, *given]}.values())
-        photo = match([test, *([sample.path] for sample in pool)])
-        # What the validation folder merely repeats is used once.
-        in_train = {photo[sample.path] for sample in train.samples}
-        pool = train.samples + [sample for sample in given if photo[sample.path] not in in_train]
-    else:
-        held_out, pool = _paths(given), train.samples
-        photo = match([test + held_out, _paths(pool)])
-    has_test = not set(test) <= set(held_out)
-    if len(_copies_of(test, _paths(pool), photo)) >= SAME_SET * len(pool):
-        has_test = False
-        log.warning("The test split is the training set, so a score on it says nothing about new photos.")
-    else:
-        held_out += test
-
-    left_out = _copies_of(held_out, _paths(pool), photo)
-    pool = [sample for sample in pool if sample.path not in left_out]
-    if left_out:
-        log.warning(
-            f"Left out of training as copies of validation or test photos: {len(left_out):,} of {len(train):,} images. "
-            "`yolo-lite check` lists them."
-        )
-    if not pool:
-        raise UserError(f"{source.root}: every training image is a copy of a held-out photo; see --keep-copies")
-    if made:
-        reason = "The validation split is the training set" if given else "There is no validation split"
-        pool, given = _split_by_seed(pool, photo, seed, source.root)
-        log.warning(f"{reason}, so seed {seed} sets aside {len(given):,} of {len(pool) + len(given):,} images as one.")
-
-    name = partial(short_name, root=source.root)
-    record = {
-        "validation": f"made with seed {seed}" if made else "the dataset's own",
-        "train": [name(image) for image in _paths(pool)],
-        "val": [name(image) for image in _paths(given)],
-        "left_out": {name(copy): name(original) for copy, original in left_out.items()},
-    }
-    return Splits(replace(train, samples=pool), replace(train, samples=given), record, made, has_test)
-
-
-def _split_by_seed(
-    samples: list[Sample], photo: dict[Path, Path], seed: int, root: Path
-) -> tuple[list[Sample], list[Sample]]:
-    """Training and validation samples. Photos are grouped by their rarest class, and each group gives its share."""
-    classes_of: defaultdict[Path, set[int]] = defaultdict(set)
-    for sample in samples:
-        classes_of[photo[sample.path]].update(sample.labels.tolist())
-    frequency = Counter(label for labels in classes_of.values() for label in labels)
-
-    def lot(image: Path) -> bytes:  # unlike a shuffle, a hash leaves a photo's place alone when others are added
-        return hashlib.sha256(f"{seed} ".encode() + os.fsencode(image.name)).digest()
-
-    groups = defaultdict(list)
-    for image in sorted(classes_of, key=lot):
-        groups[min(sorted(classes_of[image]), key=frequency.__getitem__, default=None)].append(image)
-    share = min(VAL_SHARE, MAX_VAL_PHOTOS / len(classes_of))
-    chosen = {image for group in groups.values() for image in group[: round(share * len(group))]}
-
-    labelled = [group for label, group in groups.items() if label is not None]
-    if sum(map(len, labelled)) < 2:
-        raise UserError(f"{root}: training needs at least two different photos with boxes, one of them to validate on")
-    chosen.add(max(labelled, key=len)[0])  # however small the dataset, validation has a box to find
-    ordered = sorted(samples, key=lambda sample: (sample.path.name, sample.path.parts))
-    return (
-        [sample for sample in ordered if photo[sample.path] not in chosen],
-        [sample for sample in ordered if photo[sample.path] in chosen],
-    )
-
-
-def _copies_of(originals: list[Path], images: list[Path], photo: dict[Path, Path]) -> dict[Path, Path]:
-    """Those of `images` that show the same photo as one of `originals`, each with that one."""
-    by_photo = {photo[original]: original for original in originals}
-    return {image: by_photo[photo[image]] for image in images if photo[image] in by_photo}
-
-
-def _paths(samples: list[Sample]) -> list[Path]:
-    return [sample.path for sample in samples]
+def _read(source: Source, names: Sequence[str]) -> dict[str, Dataset]:
+    """What can be read of these splits. What cannot is reported when that split is trained on or scored."""
+    sets = {name: read_split(source, name, Problems()) for name in names if source.splits.get(name)}
+    return {name: split for name, split in sets.items() if len(split)}
