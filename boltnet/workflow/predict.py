@@ -2,6 +2,7 @@
 
 import csv
 from collections import Counter
+from contextlib import suppress
 from itertools import tee
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tqdm import tqdm
 
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import as_text, replacing
+from yolo_lite.workflow.common.images import stack_shape
 from yolo_lite.workflow.common.onnx.runtimes import is_onnx
 from yolo_lite.workflow.common.sources import Sources
 from yolo_lite.workflow.common.video import is_video
@@ -48,7 +50,7 @@ def classify_sources(classifier: Classifier, sources: Sources, out: Path, explai
     for_network, for_rows = tee(shrunk)
     every_scores = classifier.scores(item.image for item, _ in for_network)
     counts: Counter[str] = Counter()
-    timed, paged = any(map(is_video, sources.files)), any(f.lower().endswith((".tif", ".tiff")) for f in sources.files)
+    timed, paged = any(map(is_video, sources.files)), any(has_pages(sources.root / file) for file in sources.files)
     with (out / "predictions.csv").open("w", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         table = csv.writer(file)
         columns = ["file", *["time"] * timed, *["frame"] * paged, "label", "score"]
@@ -65,3 +67,9 @@ def classify_sources(classifier: Classifier, sources: Sources, out: Path, explai
                 with replacing(path, sync=False) as whole:
                     overlay(classifier, item.image, scores, picture).save(whole, "JPEG", quality=90)
     return counts
+
+
+def has_pages(file: Path) -> bool:
+    with suppress(UserError, OSError):  # a file that cannot be read is reported when its turn comes
+        return not is_video(file) and stack_shape(file)[0] > 1
+    return False

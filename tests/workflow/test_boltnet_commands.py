@@ -4,9 +4,11 @@ import csv
 import json
 import runpy
 import shutil
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from PIL import Image
 from boltnet import Classifier, TrainConfig, train
 from boltnet.__main__ import main
 from boltnet.workflow import demo, training
-from boltnet.workflow.architectures import DEFAULTS
+from boltnet.workflow.architectures import NETWORKS
 from boltnet.workflow.config import RECIPES
 from tests.workflow.bolt_images import write_boxes, write_classes
 from yolo_lite.workflow.common.images import read_image
@@ -79,9 +81,56 @@ def test_eval_repeats_the_runs_report(weights, data, capsys):
 
 def test_eval_matches_classes_by_name(weights, tmp_path, capsys):
     boltnet("eval", weights, write_boxes(tmp_path, 7), "--json")  # here `present` is class 0
-    assert json.loads(capsys.readouterr().out)["confusion"] == [[1, 0], [0, 1]]
+    assert json.loads(capsys.readouterr().out)["confusion"] == [[7, 0], [0, 7]]
     (tmp_path / "classes.txt").write_text("present\nloose\n")
     assert "does not have the classes ['loose']" in refusal(capsys, "eval", weights, tmp_path)
+
+
+def test_eval_names_its_wrong_crops_and_passes_over_training_images(weights, data, tmp_path, capsys):
+    photos = shutil.copytree(data / "test", tmp_path / "test")
+    (photos / "present/1.png").rename(photos / "missing/bright.png")
+    Image.open(data / "train/present/0.png").save(photos / "present/renamed.bmp")
+    boltnet("eval", weights, photos)
+    text = capsys.readouterr().out
+    assert "Scored 6 images. Wrong crops: 1\n  missing/bright.png [0, 0, 48, 48]: missing, taken for present" in text
+
+
+def test_outputs_that_are_not_finite_are_refused(weights, data):
+    classifier = Classifier.load(weights, "cpu")
+    classifier.network.normalise.deviation.zero_()
+    with pytest.raises(ValueError, match="not finite"):
+        classifier([data / "test/present/0.png"])
+
+
+def test_predict_takes_each_page_and_leaves_whole_files_when_stopped(weights, data, tmp_path, monkeypatch):
+    first, *rest = (Image.open(data / f"test/{name}/0.png") for name in ("present", "missing", "present"))
+    first.save(tmp_path / "stack.tif", save_all=True, append_images=rest)
+    save, calls = Image.Image.save, []
+
+    def stopped(image, file, *more, **options):
+        calls.append(save(image, file, *more, **options))
+        if len(calls) == 2:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Image.Image, "save", stopped)
+    with pytest.raises(SystemExit, match="143"):
+        boltnet("predict", weights, tmp_path / "stack.tif", "--out", tmp_path / "out", "--explain")
+    table = rows(tmp_path / "out/predictions.csv")
+    assert [(row["frame"], row["label"]) for row in table] == [("0", "present"), ("1", "missing")]
+    assert [path.name for path in (tmp_path / "out/explained").iterdir()] == ["stack.tif.000000.jpg"]
+
+
+def test_a_network_of_ones_own_is_named_with_import(data, tmp_path, capsys, no_plots):
+    (mine := tmp_path / "mine.py").write_text(
+        "from torch import nn\nfrom boltnet.workflow.architectures import NETWORKS, Network\n"
+        "NETWORKS['mine'] = Network(lambda classes: nn.Sequential(nn.Conv2d(3, classes, 32), nn.Flatten()), size=32)"
+    )
+    with mock.patch.dict(NETWORKS):
+        boltnet("train", data, "--out", tmp_path / "run", "--model", "mine", "--epochs", 2, "--import", mine)
+    assert "--import" in refusal(capsys, "eval", tmp_path / "run/best.safetensors", data)
+    with mock.patch.dict(NETWORKS):
+        boltnet("eval", tmp_path / "run/best.safetensors", data, "--import", mine)
+    assert "Scored 6 images" in capsys.readouterr().out
 
 
 def test_every_kind_of_image_gives_the_same_scores(weights, data):
@@ -129,10 +178,10 @@ def test_resuming_gives_the_same_bytes(data, tmp_path, monkeypatch, no_plots, co
     train(data, whole, config, device="cpu")
     end_epoch, calls = Run.end_epoch, []
 
-    def interrupted(run, row, state):  # once before each epoch's checkpoint is written, and once after
+    def interrupted(run, row, *more, **options):  # once before each epoch's checkpoint is written, and once after
         calls.append(row)
         if len(calls) % 2 == 0:
-            end_epoch(run, row, state)
+            end_epoch(run, row, *more, **options)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Run, "end_epoch", interrupted)
@@ -156,7 +205,7 @@ def test_runs_and_datasets_are_never_overwritten(weights, data, tmp_path, capsys
 
 
 def test_a_non_finite_loss_stops_the_run_and_spares_the_weights(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "linear_schedule", lambda progress: 1 if progress < 1 / 3 else 1e30)
+    monkeypatch.setattr(training, "rate_share", lambda step, steps, *_: 1 if step < steps / 3 else 1e30)
     with pytest.raises(FloatingPointError, match=r"became (nan|inf) in epoch 2"):
         train(data, tmp_path, QUICK, device="cpu")
     for name in ("best", "last"):
@@ -184,8 +233,8 @@ def test_the_papers_recipe_runs_on_a_dataset_smaller_than_its_batch(data, tmp_pa
 
 def test_compare_trains_a_baseline_and_reuses_finished_runs(data, tmp_path, monkeypatch, capsys, no_plots):
     for model in ("lite", "mobilenet_v2"):
-        monkeypatch.setitem(DEFAULTS, model, DEFAULTS[model]._replace(size=32))
-    monkeypatch.delitem(DEFAULTS, "inception_v3")  # slow to count
+        monkeypatch.setitem(NETWORKS, model, NETWORKS[model]._replace(size=32))
+    monkeypatch.delitem(NETWORKS, "inception_v3")  # slow to count
     command = "compare", data, "--out", tmp_path, "--seeds", 1, "--epochs", 1, "--models", "lite"
     boltnet(*command, "mobilenet_v2")
     table = {line.split()[1]: line for line in capsys.readouterr().out.splitlines() if line.startswith("|")}
@@ -196,7 +245,7 @@ def test_compare_trains_a_baseline_and_reuses_finished_runs(data, tmp_path, monk
 
     monkeypatch.setattr(training, "fill_run", lambda *arguments: pytest.fail("a finished run was trained again"))
     for model in ("alexnet", "vit_b_16", "resnet18", "mobilenet_v2"):
-        monkeypatch.delitem(DEFAULTS, model)
+        monkeypatch.delitem(NETWORKS, model)
     boltnet(*command)
     assert (tmp_path / "lite.md").read_text() == capsys.readouterr().out
 

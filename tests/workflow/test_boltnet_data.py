@@ -10,11 +10,12 @@ from PIL import Image, ImageDraw
 
 from boltnet import crop_boxes
 from boltnet.workflow.photos import find_photos
-from boltnet.workflow.pixels import channel_statistics, frame_side, load_frames
-from boltnet.workflow.splits import evaluation_split, make_splits
+from boltnet.workflow.pixels import frame_side, load_frames
 from tests.workflow.bolt_images import write_boxes, write_classes
-from yolo_lite.workflow.common.files import write_json
+from tests.workflow.test_splits import film, frames
+from yolo_lite.workflow.common.data.splits import split_sets, unseen_images
 from yolo_lite.workflow.common.images import read_image
+from yolo_lite.workflow.common.weights import ModelCard
 
 
 def tally(photos):
@@ -28,8 +29,23 @@ def both(count):
     return {"missing": count, "present": count}
 
 
-def paths(photos):
-    return [photo.path for photo in photos]
+def split(data, seed=0, **options):
+    return split_sets(find_photos(data).sets, ["test", "val"], seed, **options)
+
+
+def sides(splits):
+    return {"train": splits.train, "val": splits.val, "test": splits.test}
+
+
+def counts(splits):
+    return {
+        name: np.bincount([c for s in part.samples for c in s.labels]).tolist() for name, part in sides(splits).items()
+    }
+
+
+def scored(data, name, trained_on, seed=0):
+    sets, card = find_photos(data).sets, ModelCard("classifier", "lite", [], 32, seed, trained_on=trained_on)
+    return unseen_images(sets.get(name, sets["train"]), name, name in sets, lambda: sets, card, data / "weights").paths
 
 
 @pytest.mark.parametrize(
@@ -67,63 +83,78 @@ def test_a_detection_dataset_without_labels_is_not_taken_for_classes(tmp_path):
         find_photos(tmp_path)
 
 
-def test_missing_splits_are_stratified_and_depend_only_on_the_seed(tmp_path):
+def test_missing_splits_hold_every_class_and_depend_only_on_the_seed(tmp_path):
     write_classes(tmp_path, {"": 20})
-    for index in range(7, 20):
+    for index in range(5, 20):
         (tmp_path / "missing" / f"{index}.png").unlink()
-    (made, record), (_, again), (_, other) = (make_splits(find_photos(tmp_path), seed) for seed in (0, 0, 1))
-    held_out = {"missing": 1, "present": 3}
-    assert tally(made) == {"train": {"missing": 5, "present": 14}, "val": held_out, "test": held_out}
-    assert len({photo.path for split in made.splits.values() for photo in split}) == 27
-    assert record == again and record["made"] != other["made"]
-    assert [tmp_path / name for name in record["made"]["test"]] == paths(made.splits["test"])
+    made, again, other = (split(tmp_path, seed) for seed in (0, 0, 1))
+    assert all(len(row) == 2 and min(row) > 0 for row in counts(made).values()) and len(made.train) > 12
+    assert sorted(made.train.paths + made.val.paths + made.test.paths) == sorted(tmp_path.glob("*/*"))
+    assert made.record == again.record != other.record
+    assert [tmp_path / name for name in made.record["test"]] == made.test.paths
 
 
-def test_eval_finds_the_split_that_training_made_even_after_the_dataset_grew(tmp_path):
-    data = write_classes(tmp_path / "data", {"": 14})
-    later = {path: path.read_bytes() for path in data.glob("*/1?.png")}
+def test_eval_scores_the_split_that_training_made_and_the_photos_that_came_later(tmp_path):
+    later = {path: path.read_bytes() for path in write_classes(tmp_path, {"": 12}).glob("*/1?.png")}
     for path in later:
         path.unlink()
-    made, record = make_splits(find_photos(data), seed=3)
-    assert paths(evaluation_split(find_photos(data), "test", 3, tmp_path)) == paths(made.splits["test"])
-    write_json(tmp_path / "split.json", record)
+    made = split(tmp_path)
     for path, content in later.items():
         path.write_bytes(content)
-    assert paths(evaluation_split(find_photos(data), "val", 3, tmp_path)) == paths(made.splits["val"])
+    for name in ("val", "test"):
+        assert set(scored(tmp_path, name, made.trained_on())) == {*sides(made)[name].paths, *later}
 
 
-def test_copies_of_held_out_photos_stay_out_of_training(tmp_path):
+def test_version_1_weights_are_scored_on_the_split_that_it_made(tmp_path):
+    data = write_classes(tmp_path, {"": 8})
+    found = {name: scored(data, name, "", seed=2) for name in ("test", "val")}
+    assert {name: [f"{p.parent.name}/{p.stem}" for p in paths] for name, paths in found.items()} == {
+        "test": ["missing/1", "present/3"],
+        "val": ["missing/4", "present/2"],
+    }
+
+
+def test_copies_of_held_out_photos_stay_out_of_training_unless_they_are_kept(tmp_path):
     write_classes(tmp_path, {"train": 4, "val": 2, "test": 2})
     Image.open(tmp_path / "test/present/0.png").transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(
         tmp_path / "train/present/flipped.png"
     )
-    made, record = make_splits(find_photos(tmp_path), seed=0)
-    assert record["copies_left_out"] == ["train/present/flipped.png"]
-    assert tally(made) == {"train": both(4), "val": both(2), "test": both(2)}
+    assert split(tmp_path).record["left_out"] == {"train/present/flipped.png": "test/present/0.png"}
+    assert counts(split(tmp_path))["train"] == [4, 4] and counts(split(tmp_path, keep_copies=True))["train"] == [4, 5]
 
 
 def test_copies_stay_on_one_side_of_a_made_split(tmp_path):
     for path in list(write_classes(tmp_path, {"": 7}).glob("*/*.png")):
         Image.open(path).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(path.with_suffix(".bmp"))
-    for split in make_splits(find_photos(tmp_path), seed=0)[0].splits.values():
-        assert set(Counter(path.with_suffix("") for path in paths(split)).values()) == {2}
+    for part in sides(split(tmp_path)).values():
+        assert set(Counter(path.with_suffix("") for path in part.paths).values()) == {2}
 
 
-@pytest.mark.parametrize("twin", ["train", "test"])
-def test_a_validation_split_that_repeats_another_is_replaced(tmp_path, twin):
-    write_classes(tmp_path, {"train": 7, "test": 2})
-    shutil.copytree(tmp_path / twin, tmp_path / "val")
-    assert tally(make_splits(find_photos(tmp_path), 0)[0]) == {"train": both(6), "val": both(1), "test": both(2)}
+@pytest.mark.parametrize(("copy", "twin"), [("val", "train"), ("val", "test"), ("test", "train")])
+def test_a_split_that_repeats_another_is_replaced_in_training_and_in_eval(tmp_path, copy, twin):
+    write_classes(tmp_path, {"train": 7, "test" if copy == "val" else "val": 2})
+    shutil.copytree(tmp_path / twin, tmp_path / copy)
+    made = split(tmp_path)
+    pixels = [{path.read_bytes() for path in part.paths} for part in sides(made).values()]
+    assert sum(map(len, pixels)) == len(set.union(*pixels)) == 18
+    for name, expected in zip(("val", "test"), pixels[1:]):
+        assert sorted(path.read_bytes() for path in scored(tmp_path, name, made.trained_on())) == sorted(expected)
 
 
-def test_weights_away_from_their_run_are_not_scored_on_a_copy_of_the_training_split(tmp_path):
-    data = write_classes(tmp_path / "data", {"train": 7, "val": 7})
-    shutil.copytree(data / "train", data / "test")
-    photos = find_photos(data)
-    trained_with = make_splits(photos, 0)[0].splits
-    assert len(trained_with["test"]) == 2
-    for split in ("test", "val"):
-        assert paths(evaluation_split(photos, split, 0, tmp_path)) == paths(trained_with[split])
+@pytest.mark.parametrize("videos", [1, 2])
+def test_class_folders_of_frames_are_cut_into_stretches(tmp_path, videos):
+    if videos == 1:
+        film(tmp_path, "a", (9, 0), 70, folder=lambda frame: "xy"[frame // 3 % 2])
+    for seed, name in enumerate("xy" * (videos - 1)):
+        film(tmp_path, "a", (0, 5), 70, seed=seed, folder=lambda frame, name=name: name)
+    for file in tmp_path.glob("*/*.txt"):
+        file.unlink()
+    made = split(tmp_path)
+    assert all(len(row) == 2 and min(row) > 0 for row in counts(made).values())
+    for video in [set(tmp_path.glob(pattern)) for pattern in (["*/*"] if videos == 1 else ["x/*", "y/*"])]:
+        train, val, test = (frames(part.only(video)) for part in sides(made).values())
+        steps = min(abs(a - b) for one, other in [(train, val + test), (val, test)] for a in one for b in other)
+        assert steps * (9 if videos == 1 else 5) > 32 and len(train) > 70 / 3
 
 
 def test_a_class_of_look_alikes_is_not_one_photo(tmp_path):
@@ -132,22 +163,20 @@ def test_a_class_of_look_alikes_is_not_one_photo(tmp_path):
         rendering = Image.new("RGB", (64, 64), (100 + 4 * index,) * 3)
         ImageDraw.Draw(rendering).ellipse((18, 18, 46, 46), "black")
         rendering.save(tmp_path / "missing" / f"{index}.png")
-    assert tally(make_splits(find_photos(tmp_path), 0)[0]) == {"train": both(10), "val": both(2), "test": both(2)}
+    assert all(len(row) == 2 and min(row) > 0 for row in counts(split(tmp_path)).values())
 
 
 def test_too_few_photos_are_refused(tmp_path):
     with pytest.raises(ValueError, match="too few distinct photos"):
-        make_splits(find_photos(write_classes(tmp_path, {"": 2})), 0)
+        split(write_classes(tmp_path, {"": 1}))
 
 
 def test_boxes_become_crops_that_stay_with_their_photo(tmp_path):
-    made, _ = make_splits(find_photos(write_boxes(tmp_path / "data", 7)), seed=0)
-    assert tally(made) == {"train": both(5), "val": both(1), "test": both(1)}
-    assert len({photo.path for split in made.splits.values() for photo in split}) == 7
-    assert made.splits["test"][0].objects().tolist() == [[0, 0.25, 0.25, 0.5, 0.5], [1, 0.75, 0.5, 0.5, 1]]
-    frames, labels = load_frames(made.splits["test"], 20, tmp_path)
-    assert [made.classes[label] for label in labels] == ["present", "missing"]
-    assert frames[0].float().mean() > 170 and frames[1].float().mean() < 80
+    made = split(write_boxes(tmp_path / "data", 7))
+    assert sorted(made.train.paths + made.val.paths + made.test.paths) == sorted(tmp_path.glob("data/images/*"))
+    crops, labels = load_frames(made.test.samples[:1], 20, tmp_path)
+    assert [made.test.classes[label] for label in labels] == ["present", "missing"]
+    assert crops[0].float().mean() > 170 and crops[1].float().mean() < 80
 
 
 def test_crops_are_never_empty():
@@ -168,14 +197,8 @@ def test_odd_images_give_the_plain_images_pixels(tmp_path):
             plain.convert(mode).save(tmp_path / "data" / name / f"{mode}.TIF")
         Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "data" / name / "16.png")
         plain.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "data" / name / "turned.png", exif=exif)
-    frames, _ = load_frames(find_photos(tmp_path / "data").splits["train"], 32, tmp_path)
-    assert torch.equal(frames, read_image(plain).permute(1, 2, 0).expand(12, -1, -1, -1))
-
-
-def test_statistics_are_those_of_the_centre_crops():
-    frames = torch.randint(256, (40, 12, 12, 3), dtype=torch.uint8) // torch.tensor([1, 2, 4], dtype=torch.uint8)
-    pixels = frames[:, 2:10, 2:10].numpy().reshape(-1, 3) / 255
-    assert np.allclose(channel_statistics(frames, 8), [pixels.mean(axis=0), pixels.std(axis=0)], atol=1e-5)
+    crops, _ = load_frames(find_photos(tmp_path / "data").splits["train"], 32, tmp_path)
+    assert torch.equal(crops, read_image(plain).permute(1, 2, 0).expand(12, -1, -1, -1))
 
 
 def test_split_folders_without_labels_are_not_taken_for_classes(tmp_path):

@@ -13,7 +13,8 @@ from boltnet.workflow.compare import gate_verdict
 from boltnet.workflow.config import Augmentation, TrainConfig
 from boltnet.workflow.pixels import frame_side, to_input
 from boltnet.workflow.scores import make_report
-from boltnet.workflow.step import linear_schedule, plateau_schedule, speed_up_narrow_norms
+from boltnet.workflow.step import plateau_schedule, speed_up_narrow_norms
+from yolo_lite.workflow.common.data.directions import naming_a_direction
 
 
 def augmented(frames, size=28, **settings):
@@ -83,7 +84,6 @@ def test_the_faster_layout_changes_no_result():
 
 
 def test_schedules():
-    assert [linear_schedule(x) for x in (0, 0.05, 0.1, 0.55, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
     assert [plateau_schedule([1.0] * epochs) for epochs in (0, 11, 12, 23)] == pytest.approx([1, 1, 0.1, 0.01])
     assert plateau_schedule([1 / epoch for epoch in range(1, 30)]) == 1
 
@@ -102,13 +102,36 @@ def test_the_report_gives_the_papers_table_6():
 
 
 @pytest.mark.parametrize(
-    ("se", "answer"), [([91, 93], "Not measurably"), ([95, 96], "Yes"), ([80, 81], "No, it hurts"), ([99], "Not run")]
+    ("se", "answer"),
+    [([91, 92, 93], "Not measurably"), ([95, 96, 97], "Yes"), ([80, 81, 82], "No, it hurts"), ([99], "Not run")],
 )
 def test_the_gate_is_judged_against_the_spread_of_seeds(se, answer):
-    assert f"? {answer}:" in gate_verdict({"paper": [90, 92], "se": se})
+    assert f"? {answer}:" in gate_verdict({"paper": [90, 91, 92], "se": se})
 
 
 @pytest.mark.parametrize("settings", [{"size": 96, "model": "se"}, {"size": 9999}, {"epochs": 0}, {"lr": math.nan}])
 def test_bad_settings_are_refused_by_name(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         TrainConfig(**settings)
+
+
+def test_directions_are_found_however_a_name_is_written():
+    sided = ["shifted_left", "SHIFTED-RIGHT", "shiftedRight", "shiftedright", "clip_L", "R", "L2", "左偏", "leftwards"]
+    others = ["normal", "bright", "upright", "rail", "cleft", "portal", "copyright", "loose", "缺失", "leftover"]
+    assert naming_a_direction(sided + others) == sided
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "earlier", "expected"),
+    [
+        ("missing", {}, {}, (0.5, 45)),
+        ("tilted_left", {}, {}, (0, 10)),
+        ("headUp", {}, {}, (0, 10)),
+        ("tilted_left", {"flip": 0.5}, {}, (0.5, 10)),
+        ("tilted_left", {}, {"flip": 0.5, "degrees": 45}, (0.5, 45)),
+    ],
+)
+def test_no_flip_or_wide_turn_changes_a_class_unless_asked_for(name, given, earlier, expected, caplog):
+    caplog.set_level("INFO")
+    chosen = Augmentation(**given).completed(["normal", name], earlier)
+    assert (chosen.flip, chosen.degrees) == expected and (name in caplog.text) == (expected[1] == 10)

@@ -13,12 +13,16 @@ oben unten haut bas arriba abajo вверх вниз 上 下 横 纵 竖 倒 위
 def naming_a_direction(classes: Iterable[str], directions: str = SIDEWAYS) -> list[str]:
     """The classes whose names hold one of the words in `directions`, in any case and however words are joined."""
     known = set(directions.split())
-    # Chinese has no spaces, and nor has "shiftedleft". A short Latin word, though, is part of too many others.
-    anywhere = [word for word in known if ord(word[0]) >= 0x2E80 or word == "left"]
+    anywhere = [word for word in known if ord(word[0]) >= 0x2E80]  # Chinese has no spaces
+    # Nor has "shiftedleft". Other words are part of too many others, and so are these after less than a word: "cleft".
+    joined = re.compile(r"[a-z]{3}(?<!copy)(left|right)$|^(left|right)(?!over)[a-z]{3}")
 
     def names_one(name: str) -> bool:
         words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name).lower())
         stems = {word.removesuffix("s").removesuffix("ward") for word in words}
-        return not known.isdisjoint({*words, *stems}) or any(word in name.lower() for word in anywhere)
+        spelt_out = not known.isdisjoint({*words, *stems})
+        return (
+            spelt_out or any(word in name for word in anywhere) or ("left" in known and any(map(joined.search, stems)))
+        )
 
     return [name for name in classes if names_one(name)]

@@ -64,9 +64,9 @@ def hold_out(choice: Choice, share: float, seed: str, prints: Prints, before: Co
         for images in photos:
             choice.take([image for image in images if image in before], kept=0)
     photos = [images for images in photos if kin.frame.keys().isdisjoint(images)]
-    for video in kin.videos:
-        frames = [frame for frame in video.frames if frame in pool]
-        if frames and choice.held.isdisjoint(frames) and not _take_stretch(choice, frames, share, lot):
+    videos = [frames for video in kin.videos if (frames := [frame for frame in video.frames if frame in pool])]
+    for frames in videos:
+        if choice.held.isdisjoint(frames) and not _take_stretch(choice, frames, share, lot, KEPT_BY_STRETCH):
             photos.append(frames)  # too short to cut, so it goes to one side whole
 
     photos.sort(key=lot)
@@ -82,18 +82,20 @@ def hold_out(choice: Choice, share: float, seed: str, prints: Prints, before: Co
     for images in photos:
         if len(choice.held) < share * len(pool) / 2 and choice.count(images):
             choice.take(images)
+    for frames in videos if not choice.shown else []:  # there are only short videos, which are cut whatever it costs
+        _take_stretch(choice, frames, share, lot, kept=0)
 
 
-def _take_stretch(choice: Choice, frames: list[Path], share: float, lot: Callable[[list[Path]], float]) -> bool:
+def _take_stretch(choice: Choice, frames: list[Path], share: float, lot: Callable, kept: float) -> bool:
     """The stretch that shows the most classes, new ones first, and then costs training the fewest frames."""
     free = [frame for frame in frames if frame not in choice.barred]
     length = math.ceil(share * (len(frames) - len(set(choice.cost(frames[:1])) & set(frames[1:]))))
     starts = sorted({max(len(free) - length, 0) * place // (PLACES - 1) for place in range(PLACES)})
-    stretches = [stretch for start in starts if choice.allows(stretch := free[start : start + length], KEPT_BY_STRETCH)]
+    stretches = [stretch for start in starts if choice.allows(stretch := free[start : start + length], kept)]
 
     def merit(stretch: list[Path]) -> tuple[float, ...]:
         shown, cost = choice.count(stretch).keys(), choice.cost(stretch)
         return len(shown - choice.shown), bool(shown), -len(cost), lot(stretch)
 
     stretches = [stretch for stretch in stretches if not set(choice.cost(stretch)) >= set(frames)]
-    return bool(stretches) and choice.take(max(stretches, key=merit), KEPT_BY_STRETCH)
+    return bool(stretches) and choice.take(max(stretches, key=merit), kept)

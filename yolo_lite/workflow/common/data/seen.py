@@ -1,7 +1,7 @@
-"""What weights know of the images of their run: which side each was on, by its content, in 24 bytes.
+"""What weights know of the images of their run: which side each was on, by its content, in 30 bytes.
 
 An image is recognised by the hash of its file. One that was saved again, resized, flipped or given a quarter turn is
-recognised by its look, 100 bits of its detail. A fixed camera's next photo has that look too, so the boxes must agree,
+recognised by its look, 144 bits of its detail. A fixed camera's next photo has that look too, so the boxes must agree,
 and where the look is common or nearly blank, the file's name as well.
 """
 
@@ -18,9 +18,9 @@ from yolo_lite.workflow.common.copies.alignment import detail, is_plain
 from yolo_lite.workflow.common.copies.matching import Objects, Prints
 
 SIDES = ("train", "val", "test", "left_out")  # an image that was on several counts as on the first
-GRID = 10
-ENTRY = np.dtype([("hash", "V5"), ("look", "u1", 13), ("name", "<u2"), ("boxes", "u1", 3), ("side", "u1")])
-MAX_MISMATCH = 0.01  # the share of an image's detail that may have the wrong sign
+GRID, HASHED = 12, 6  # cells along a side of the look, and bytes that are kept of the hash
+ENTRY = np.dtype([("hash", f"V{HASHED}"), ("look", "u1", 18), ("name", "<u2"), ("boxes", "u1", 3), ("side", "u1")])
+MAX_MISMATCH = 0.015  # the share of an image's detail that may have the wrong sign
 FEW = 4  # a look that more images have is common
 UNKNOWN = 255  # in place of the boxes of an image without labels
 
@@ -31,7 +31,7 @@ def describe(sides: Mapping[Path, str], prints: Prints, objects: Objects) -> np.
     for index, (image, side) in enumerate(sides.items()):
         digest, thumbnail = prints[image]
         look = np.packbits(_look(thumbnail).numpy() > 0)
-        entries[index] = digest[:5], look, _name(image), _boxes(image, objects), SIDES.index(side)
+        entries[index] = digest[:HASHED], look, _name(image), _boxes(image, objects), SIDES.index(side)
     return entries
 
 
@@ -52,8 +52,8 @@ def trained(record: np.ndarray) -> np.ndarray:
 def recall(record: np.ndarray, prints: Prints, objects: Objects, relabelled: bool = False) -> dict[Path, str]:
     """The side of each image in `prints` that `record` knows. With `relabelled`, a rare look is enough."""
     by_hash = {entry["hash"].tobytes(): SIDES[entry["side"]] for entry in _first_side_last(record)}
-    sides = {image: by_hash[digest[:5]] for image, (digest, _) in prints.items() if digest[:5] in by_hash}
-    signs = torch.from_numpy(np.unpackbits(record["look"], axis=1, count=GRID**2)).float() * 2 - 1
+    sides = {image: by_hash[digest[:HASHED]] for image, (digest, _) in prints.items() if digest[:HASHED] in by_hash}
+    signs = torch.from_numpy(np.unpackbits(record["look"], axis=1)).float() * 2 - 1
     for image in [image for image in prints if image not in sides] if len(record) else []:
         look = _look(prints[image][1])
         turned = torch.stack([side.rot90(turns).flatten() for side in (look, look.T) for turns in range(4)])
@@ -78,7 +78,7 @@ def _first_side_last(record: np.ndarray) -> Sequence[np.void]:
 
 def _look(thumbnail: np.ndarray) -> torch.Tensor:
     """(GRID, GRID). The offset gives blank areas a sign that noise does not change."""
-    return F.adaptive_avg_pool2d(detail(torch.tensor(thumbnail).float(), 1.5, 4.0)[None], GRID)[0] - 0.1
+    return F.adaptive_avg_pool2d(detail(torch.tensor(thumbnail).float(), fine=1.0)[None], GRID)[0] - 0.05
 
 
 def _name(image: Path) -> int:

@@ -93,6 +93,8 @@ def _shift(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> Tenso
 def _as_video(run: Video, objects: Objects) -> Video | None:
     if _is_steady(run.places):
         return run
+    if _extent(run.places) > LEG:  # the camera is neither moving nor fixed
+        return None
     boxes = [objects.get(frame, torch.zeros(0, 5))[:100] for frame in run.frames]
     places = torch.stack([torch.zeros(3), *map(_objects_move, boxes, boxes[1:])]).cumsum(0)
     return Video(run.frames, places) if _is_steady(places) else None
@@ -109,7 +111,9 @@ def _is_steady(places: Tensor) -> bool:
     """Four frames cover 4 times the way of one in steady motion, twice in a random walk, and once in jitter."""
     one, four = ((places[lag:] - places[:-lag]).norm(dim=1) for lag in (1, 4))
     bumped = one.max() > one.sum() / 3  # a fixed camera that was moved once or twice
-    return bool(_extent(places) > LEG and four.mean() > 2.8 * one.mean() and not bumped)
+    # A short run passes by chance now and then, so its speed must be even too.
+    even = len(places) >= 4 * MIN_FRAMES or places.diff(2, dim=0).norm(dim=1).median() < 0.4 * one.mean() + 0.005
+    return bool(_extent(places) > LEG and four.mean() > 2.8 * one.mean() and even and not bumped)
 
 
 def _extent(places: Tensor) -> Tensor:
