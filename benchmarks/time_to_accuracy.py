@@ -31,10 +31,16 @@ PLANS: dict[str, dict[str, Any]] = {
     "steel": {
         "peer": {"epochs": 30},
         "peer-coco": {"epochs": 30, "coco": True},
+        "yolov8n": "train --size 192 --epochs 30",
+        "init-short": "train --size 192 --epochs 10 --init {coco}",
+        "init": "train --size 192 --epochs 30 --init {coco}",
     },
     "rail": {
         "peer": {"epochs": 100},
         "peer-coco": {"epochs": 40, "coco": True},
+        "yolov8n": "train --size 192 --epochs 100",
+        "init-short": "train --size 192 --epochs 15 --init {coco}",
+        "init": "train --size 192 --epochs 40 --init {coco}",
     },
     "few": {
         "peer-coco": {"epochs": 100, "coco": True},
