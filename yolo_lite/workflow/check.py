@@ -13,11 +13,12 @@ from PIL import Image, ImageDraw
 
 from yolo_lite.metrics import of_one_class, overlaps
 from yolo_lite.workflow.common.data.dataset import read_split
+from yolo_lite.workflow.common.data.division import repeated_splits
+from yolo_lite.workflow.common.data.kinship import Survey
 from yolo_lite.workflow.common.data.layout import find_source
 from yolo_lite.workflow.common.data.paths import SPLITS, short_name
 from yolo_lite.workflow.common.data.problems import Problems
 from yolo_lite.workflow.common.data.samples import Dataset, Sample
-from yolo_lite.workflow.common.data.splits import has_own_validation, match_photos
 from yolo_lite.workflow.common.drawing import class_colour, contact_sheet, draw_boxes, font
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import refuse_inside
@@ -152,22 +153,23 @@ def _note_weak_spots(source: Source, splits: dict[str, Dataset], problems: Probl
 def _copies(source: Source, splits: dict[str, Dataset], problems: Problems) -> str:
     """The photos that sit in more than one split, and those whose copies are labelled differently."""
     samples = {sample.path: sample for dataset in splits.values() for sample in dataset.samples}
-    images = {split: [sample.path for sample in dataset.samples] for split, dataset in splits.items() if len(dataset)}
-    lines = []
-    if "train" in images and not has_own_validation(replace(source, splits=images)):
+    sets = {split: dataset for split, dataset in splits.items() if len(dataset)}
+    survey, images, lines = Survey(sets.values()), {split: dataset.paths for split, dataset in sets.items()}, []
+    if "train" in sets and ("val" not in sets or repeated_splits(sets, survey, ["val"])):
         lines.append("There is no validation split apart from the training set, so `train` will make one by seed.")
-        images["train"] = list(dict.fromkeys(images["train"] + images.pop("val", [])))
-    photo = match_photos(source, [[image] for split in reversed(SPLITS) for image in images.get(split, [])])
+        images["train"] = list(dict.fromkeys([*images["train"], *images.pop("val", [])]))
+    kin = survey.kinship([part for split in reversed(SPLITS) for part in survey.singly(images.get(split, []))])
 
     groups: defaultdict[Path, dict[str, list[Path]]] = defaultdict(dict)  # photo -> split -> files
     for split, members in images.items():
         for image in members:
-            groups[photo[image]].setdefault(split, []).append(image)
+            groups[kin.photo[image]].setdefault(split, []).append(image)
     shared = [group for group in groups.values() if len(group) > 1]
     lines.append(f"Photos in more than one split: {len(shared):,}")
     lines += [_side_by_side(group, source.root) for group in shared]
-    if leaked := sum(len(group.get("train", [])) for group in shared):
-        lines.append(f"Training images among them, which would inflate the scores and `train` leaves out: {leaked:,}")
+    held_out = [*images.get("val", []), *images.get("test", [])]
+    if leaked := len(kin.near(held_out).keys() & images.get("train", [])):
+        lines.append(f"Copies and neighbouring frames of held-out photos, which `train` leaves out: {leaked:,}")
 
     disputed = [
         (first, labelled)
