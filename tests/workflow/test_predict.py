@@ -18,6 +18,7 @@ from tests.workflow.passes import TWO, exact_weights, predict, read, refusal, wr
 from yolo_lite import load_dataset
 from yolo_lite.__main__ import main
 from yolo_lite.workflow.common import sources
+from yolo_lite.workflow.common.threads import map_ahead
 from yolo_lite.workflow.inspection import labelling
 
 __all__ = ["exact_weights"]
@@ -243,3 +244,10 @@ def test_names_stay_text_in_the_csv(tmp_path, exact_weights):
     predict("@轨.png")
     with open("out/detections.csv", encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file))[1] == ["'@轨.png", '\'=1+1,"é"', "0.9050", "4.0", "8.0", "20.0", "24.0", "", ""]
+
+
+def test_nothing_is_read_past_a_large_item_until_it_is_done():
+    taken = []
+    items = (taken.append(number) or number for number in range(8))
+    seen = {result: len(taken) for result in map_ahead(abs, items, workers=2, is_large=lambda number: number == 3)}
+    assert list(seen) == list(range(8)) and seen[0] == 3 and seen[3] == 4

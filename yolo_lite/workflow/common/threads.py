@@ -17,12 +17,18 @@ def map_ahead(
     workers: int = WORKERS,
     is_large: Callable[[In], bool] = lambda _: False,
 ) -> Iterator[Out]:
-    """`map` on threads, in order, never more than `workers` items ahead of its reader, and none past a large one."""
+    """`map` on threads, in order, never more than `workers` items ahead of its reader.
+
+    A large item waits for the others and runs on the reader's own thread, which can reuse the memory that it has freed.
+    """
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Out]] = deque()
         for item in items:
-            pending.append(pool.submit(function, item))
-            while len(pending) > (0 if is_large(item) else workers):
+            if not (large := is_large(item)):
+                pending.append(pool.submit(function, item))
+            while len(pending) > (0 if large else workers):
                 yield pending.popleft().result()
+            if large:
+                yield function(item)
         while pending:
             yield pending.popleft().result()

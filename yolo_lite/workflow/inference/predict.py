@@ -73,9 +73,10 @@ def predict(
     if labels:
         check_label_names(sources.files)
 
-    settings = {"weights": file_digest(weights), "source": sources_digest(sources), "conf": limits, "view": scale}
-    settings |= {"sequence": sequence, "iou": iou, "iou-across": iou_across, "labels": labels}
-    journal = Journal(out, settings | {"no-pictures": no_pictures, "coco": ids is not None})
+    inputs = {"weights": file_digest(weights), "source": sources_digest(sources)}
+    detecting = {"conf": limits, "iou": iou, "iou-across": iou_across, "view": scale, "sequence": sequence}
+    writing = {"labels": labels, "no-pictures": no_pictures, "coco": ids is not None}
+    journal = Journal(out, {**inputs, **detecting, **writing})
     search = Search(sources, detector, journal, limits, sequence, not no_pictures, labels)
     each = limits if isinstance(limits, float) else dict(zip(detector.classes, search.limits))
     about = {"model": weights.name, "source": source_name(sources), "conf": each}

@@ -25,7 +25,7 @@ OFTEN, SURE, STEADY = 0.5, 0.3, 15  # see `is_flicker`
 class View(NamedTuple):
     merit: tuple[bool, float]  # whether the object is whole, and then its score
     key: int  # of the frame, as given to `Follower.update`
-    index: int  # among the frame's detections
+    detection: int  # its index among the frame's
     travelled: float  # how far the camera was from its start, in pixels
 
 
@@ -94,11 +94,11 @@ class Follower:
         self.correct_drift(owners, boxes, cut)
 
         better, travelled = [], math.hypot(*corner)
-        for index, (score, label, is_cut) in enumerate(zip(scores, labels, cut.any(axis=1).tolist())):
+        for index, (score, label, sides) in enumerate(zip(scores, labels, cut.tolist())):
             row = owners[index] if index in owners else self.add(number, boxes[index], size)
             if in_full_view := whole.pop(row, True):
                 self.places[row] = np.where(cut[index], hull(self.places[row], boxes[index]), boxes[index])
-            view = View((in_full_view and not is_cut, score), key, index, travelled)
+            view = View((in_full_view and not any(sides), score), key, index, travelled)
             vote, followed = weight * (1 if view.merit[0] else CUT), self.objects[row]
             followed.last_frame = number
             followed.scores += score

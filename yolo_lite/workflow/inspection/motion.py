@@ -11,7 +11,7 @@ SIDE = 64  # of a thumbnail
 REACH = SIDE // 2  # the longest shift that is sought: half a frame
 PADDED = (SIDE + REACH, SIDE + REACH)  # so that no such shift wraps round in the Fourier transform
 SHIFTS = np.arange(-REACH, REACH + 1)
-SHARED = (1 - abs(SHIFTS) / SIDE).astype(np.float32)  # of a side, at each shift
+SHARED = np.outer(*[1 - abs(SHIFTS) / SIDE] * 2).astype(np.float32)  # of the frames' area, at each shift
 ALIKE = 0.25  # the least correlation of two frames that show the same ground
 
 Step = tuple[float, float]  # the camera's motion to the right and down, in the frame's pixels
@@ -22,7 +22,8 @@ class Camera:
 
     def __init__(self) -> None:
         self.shape: tuple[int, ...] = ()
-        self.spectrum = self.boxes = np.zeros(0)
+        self.spectrum: np.ndarray = np.zeros(0)
+        self.boxes: np.ndarray = np.zeros((0, 4))
         self.step: Step | None = None
 
     def move(self, image: Tensor, boxes: np.ndarray) -> Step | None:
@@ -60,13 +61,13 @@ def texture(image: Tensor) -> np.ndarray:
     grey = np.asarray(small, dtype=np.float32)
     detail = grey[2:-2, 2:-2] - (grey[:-4, 2:-2] + grey[4:, 2:-2] + grey[2:-2, :-4] + grey[2:-2, 4:]) / 4
     detail /= abs(detail) + 2  # 2 grey levels: less than that is mostly noise
-    return detail / max(np.linalg.norm(detail), 1e-6)  # a blank frame stays 0
+    return detail / max(float(np.linalg.norm(detail)), 1e-6)  # a blank frame stays 0
 
 
 def correlation(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Of two textures, from their spectra, at each of the camera's `SHIFTS` down and to the right."""
     sums = np.fft.irfft2(before * after.conj(), PADDED)[SHIFTS][:, SHIFTS]
-    return sums / np.sqrt(np.outer(SHARED, SHARED))  # chance alone then gives as much at one shift as at another
+    return sums / np.sqrt(SHARED)  # chance alone then gives as much at one shift as at another
 
 
 def peak(likeness: np.ndarray) -> np.ndarray:

@@ -69,6 +69,7 @@ class Films:
     def __init__(self, folder: Path, taken: Container[str]) -> None:
         self.folder, self.taken = folder, taken
         self.file: str | None = None
+        self.ticks = -1  # the last frame's time
         self.opened = ExitStack()
 
     def add(self, file: str, time: float, picture: Image.Image) -> None:

@@ -92,7 +92,7 @@ class Results:
         for key, group in groupby(steady, lambda followed: followed.view.key):
             entry = self.journal.at(key)
             for followed in group:
-                finding = finding_in(entry, followed.view.index)._replace(
+                finding = finding_in(entry, followed.view.detection)._replace(
                     frame=entry.frame,
                     first_frame=followed.first_frame,
                     last_frame=followed.last_frame,

@@ -214,8 +214,8 @@ def camera_path(reach: int, step: float, stop: int, back: int) -> list[int]:
     """
     turn = 2 * reach / 3
     behind = max(0, turn - back)
-    legs = [np.arange(0, turn, step), [turn] * stop, np.arange(turn, behind, -step), np.arange(behind, reach, step)]
-    return [round(place) for leg in legs for place in leg] + [reach]
+    legs = [np.arange(0, turn, step), np.full(stop, turn), np.arange(turn, behind, -step), np.arange(behind, reach, step)]
+    return [*np.concatenate(legs).round().astype(int).tolist(), reach]
 
 
 def write_dataset(root: Path, train: int, val: int, test: int, size: int, seed: int = 0) -> None:
