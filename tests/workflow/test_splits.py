@@ -187,6 +187,16 @@ def test_a_given_split_of_one_video_gets_its_gap(tmp_path, dealt):
     assert len(training_splits(tmp_path, seed=0, keep_copies=True).train) == (32 if dealt else 34)
 
 
+def test_a_second_pass_along_the_track_does_not_train_on_the_held_out_stretch(tmp_path):
+    film(tmp_path, "a", (4, 0), 80)
+    film(tmp_path, "b", (5, 0), 64)
+    splits = training_splits(tmp_path, seed=0)
+    train, val = (
+        [4 * n for n in frames(split)] + [5 * n for n in frames(split, "b")] for split in (splits.train, splits.val)
+    )
+    assert min(abs(a - b) for a in train for b in val) > 32 and len(train) > 40
+
+
 def test_parts_that_pass_a_fixed_camera_are_a_video_and_parts_in_a_jig_are_not(tmp_path):
     for name, places in {"belt": range(10, 86, 2), "jig": np.random.default_rng(0).integers(40, 56, 38)}.items():
         for frame, x in enumerate(places):

@@ -86,6 +86,9 @@ def divide(
         hold_out(choice, SHARES[len(made)], f"{name} {seed}", survey.prints, held_before)
         own[name] = by_name(pool.only(choice.held))
         near, pool = kin.near(own[name].paths) | near, pool.only({*pool.paths} - choice.held)
+        if len(kin.videos) > 1:  # Two passes along one track were taken for look-alikes. Now only a stretch is sought.
+            held, others = ([p for p in split.paths if p in kin.frame] for split in (own[name], pool))
+            near = survey.kinship([held, others]).near(held) | near
         log.warning(f"Seed {seed} sets aside {len(own[name]):,} of {len(whole):,} images as the {name} split.")
 
     if "test" in own and "test" not in wanted and "test" in repeated:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from yolo_lite.workflow.common.copies.alignment import detail, is_plain
+from yolo_lite.workflow.common.copies.alignment import detail
 from yolo_lite.workflow.common.copies.matching import Objects, Prints
 
 SIDES = ("train", "val", "test", "left_out")  # an image that was on several counts as on the first
@@ -64,7 +64,7 @@ def recall(record: np.ndarray, prints: Prints, objects: Objects, relabelled: boo
         boxes, entries = _boxes(image, objects), record[alike]
         same = (np.abs(entries["boxes"] - boxes).max(1) <= 1) | (entries["boxes"][:, 0] == UNKNOWN)
         same |= boxes[0] == UNKNOWN or (relabelled and len(alike) <= FEW)
-        if same.sum() > FEW or is_plain(torch.tensor(prints[image][1]).float()):
+        if same.sum() > FEW or _is_blank(prints[image][1]):
             same &= entries["name"] == _name(image)
         if same.any():
             best = np.lexsort([mismatch[alike], entries["name"] != _name(image), ~same])[0]
@@ -79,6 +79,11 @@ def _first_side_last(record: np.ndarray) -> Sequence[np.void]:
 def _look(thumbnail: np.ndarray) -> torch.Tensor:
     """(GRID, GRID). The offset gives blank areas a sign that noise does not change."""
     return F.adaptive_avg_pool2d(detail(torch.tensor(thumbnail).float(), fine=1.0)[None], GRID)[0] - 0.05
+
+
+def _is_blank(thumbnail: np.ndarray) -> bool:
+    """Whether a third of it is one grey level. Simple shapes on such a ground share their looks by chance."""
+    return bool(np.bincount(thumbnail.ravel()).max() > thumbnail.size / 3)
 
 
 def _name(image: Path) -> int:

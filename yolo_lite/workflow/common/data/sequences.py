@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from yolo_lite.workflow.common.copies.alignment import detail
-from yolo_lite.workflow.common.copies.landmarks import SIDE
+from yolo_lite.workflow.common.copies.landmarks import BLOCK, SIDE
 from yolo_lite.workflow.common.copies.matching import Objects, Prints
 from yolo_lite.workflow.common.sources import natural_order
 
@@ -35,12 +35,16 @@ class Video:
 
     def around(self, chosen: Iterable[int]) -> dict[Path, Path]:
         """The frames within the gap of the `chosen` ones, each with the nearest of those."""
-        indices = torch.tensor(list(chosen))
-        gap = (_extent(self.places) / 4).clamp(*GAP)
-        nearest = [torch.cdist(block, self.places[indices], torch.inf).min(1) for block in self.places.split(1024)]
-        distances, which = (torch.cat(values) for values in zip(*nearest))
-        pairs = zip(self.frames, indices[which].tolist(), (distances < gap).tolist())
-        return {frame: self.frames[index] for frame, index, close in pairs if close}
+        indices, found = torch.tensor(list(chosen)), dict[Path, Path]()
+        theirs, gap = self.places[indices], (_extent(self.places) / 4).clamp(*GAP)
+        for start in range(0, len(self.frames), BLOCK):
+            block = self.places[start : start + BLOCK]
+            nearby = ((theirs > block.amin(0) - gap) & (theirs < block.amax(0) + gap)).all(1)  # keeps the time linear
+            if nearby.any():
+                distances, nearest = torch.cdist(block, theirs[nearby], torch.inf).min(1)
+                rows = enumerate(zip(indices[nearby][nearest].tolist(), (distances < gap).tolist()), start)
+                found |= {self.frames[frame]: self.frames[index] for frame, (index, close) in rows if close}
+        return found
 
 
 def find_videos(prints: Prints, objects: Objects) -> list[Video]:

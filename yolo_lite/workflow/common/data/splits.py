@@ -112,7 +112,7 @@ def split_sets(
 
 def _seen_by(weights: Sequence[Path], sets: Sets, survey: Survey) -> tuple[dict[Path, str], list[np.ndarray]]:
     """The sides that these images had in the runs of `weights`, and those runs' records."""
-    found, records = [], []
+    found, records = list[tuple[Path, str]](), []
     for file in weights:
         card = load_weights(file, "detector")[1]
         if card.trained_on:

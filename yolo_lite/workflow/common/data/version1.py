@@ -90,7 +90,7 @@ def divide_classifiers(sets: Sets, seed: int) -> Division:
         return composed(short_name(sample.path, train.root))
 
     counts = Counter(label for group in together.values() for sample in group for label in sample.labels.tolist())
-    by_class, dealt = defaultdict(list), defaultdict(list)
+    by_class, dealt = defaultdict(list), defaultdict[str, list[Sample]](list)
     lots = {hashlib.sha256(ascii((seed, name_of(group[0]))).encode()).digest(): group for group in together.values()}
     for group in map(lots.__getitem__, sorted(lots)):
         by_class[min((counts[label], label) for sample in group for label in sample.labels.tolist())].append(group)
