@@ -214,7 +214,12 @@ def camera_path(reach: int, step: float, stop: int, back: int) -> list[int]:
     """
     turn = 2 * reach / 3
     behind = max(0, turn - back)
-    legs = [np.arange(0, turn, step), np.full(stop, turn), np.arange(turn, behind, -step), np.arange(behind, reach, step)]
+    legs = [
+        np.arange(0, turn, step),
+        np.full(stop, turn),
+        np.arange(turn, behind, -step),
+        np.arange(behind, reach, step),
+    ]
     return [*np.concatenate(legs).round().astype(int).tolist(), reach]
 
 
