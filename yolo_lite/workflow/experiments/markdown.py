@@ -71,15 +71,17 @@ def verdict(claim: Claim, table: Table, measured: Measured) -> list[str]:
     rows = {row.label: row for row in table.rows}
     pair = rows[claim.better], rows[claim.worse]
     better, worse = (measured[row.experiment.name][claim.metric] for row in pair)
-    if claim.gain is not None:
-        claimed = claim.gain
-    else:
-        high, low = (getattr(row.printed, claim.metric) for row in pair)
-        claimed = (high / low - 1) * fmean(worse) if claim.metric == "fps" else high - low  # speed: the same share
+    printed = [getattr(row.printed, claim.metric, None) for row in pair]
+    # Frames a second depend on the machine, so a gain in speed is in per cent of the slower row's.
+    unit, scale = ("%", 100 / fmean(worse)) if claim.metric == "fps" else ("", 1)
+    claimed = claim.gain
+    if claimed is None and (high := printed[0]) and (low := printed[1]):
+        claimed = 100 * (high / low - 1) if unit else high - low
     repeats = {tuple(values[claim.metric]) for values in measured.values()}  # a set, as rows share their graph's speed
-    gain, margin, word = judge(better, worse, claimed, pooled_spread(repeats))
-    found = f"{gain:+.1f}" + ("" if margin is None else f" ± {margin:.1f}")
-    return [f"{claim.better} over {claim.worse}, in {COLUMNS[claim.metric]}", f"{claimed:+.1f}", found, word]
+    gain, margin, word = judge(better, worse, (claimed or 0) / scale, pooled_spread(repeats))
+    found = f"{scale * gain:+.1f}{unit}" + ("" if margin is None else f" ± {scale * margin:.1f}")
+    title = f"{claim.better} over {claim.worse}, in {COLUMNS[claim.metric]}"
+    return [title, "none" if claimed is None else f"{claimed:+.1f}{unit}", found, word]
 
 
 def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
