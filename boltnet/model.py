@@ -24,7 +24,7 @@ class SqueezeExcite(nn.Module):
     def forward(self, u: Tensor) -> Tensor:
         z = u.mean(dim=(2, 3))  # Eq. 13, (N, C)
         s = torch.sigmoid(self.expand(torch.relu(self.reduce(z))))  # Eq. 14, (N, C)
-        return u * s[:, :, None, None]
+        return u * s.view(-1, u.shape[1], 1, 1)
 
 
 class ConstantGate(nn.Module):

@@ -19,7 +19,8 @@ from yolo_lite.workflow.common.files import free_name, refuse_used
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import evaluate
 from yolo_lite.workflow.inference.predict import predict
-from yolo_lite.workflow.training.distillation import RECIPES, distill
+from yolo_lite.workflow.training.commands import distill
+from yolo_lite.workflow.training.config import DISTIL_RECIPES
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def demo(out: Path | None = None, scenes: int = 400, epochs: int = 10, device: s
         epochs: For each of the teacher and the student.
         device: cpu, cuda or cuda:N. By default the GPU if there is one.
     """
-    config = replace(RECIPES["default"], size=128, epochs=epochs, validations=5, device=device)
+    config = replace(DISTIL_RECIPES["default"], size=128, epochs=epochs, validations=5, device=device)
     if scenes < 6:
         raise UserError(f"scenes must be at least 6, not {scenes}")
     out = out or free_name(Path("runs/demo"))

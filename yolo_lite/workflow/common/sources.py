@@ -108,7 +108,7 @@ class Sources:
             yield
         except (UserError, OSError, MissingExtra) as error:  # without PyAV, the photos still count
             log.error("%s", error)
-            self.failures.append(str(error))
+            self.failures.append(str(error).replace(f"{self.root}{os.sep}", ""))
 
     def raise_failures(self) -> None:
         if self.failures:

@@ -17,6 +17,7 @@ from PIL import Image
 
 from yolo_lite.workflow.common.data.paths import short_name
 from yolo_lite.workflow.common.data.samples import Dataset, Sample
+from yolo_lite.workflow.common.drawing import percent
 from yolo_lite.workflow.common.files import write_csv, write_whole
 from yolo_lite.workflow.common.images import read_reduced
 
@@ -79,7 +80,7 @@ def photo_figure(photo: Review, dataset: Dataset, key: str) -> str:
         if j >= 0:
             truth.append(Mark(kind, sample.boxes[j].tolist(), classes[sample.labels[j]][:MAX_LETTERS]))
         if i >= 0:
-            name = f"{classes[photo.found['labels'][i]][:MAX_LETTERS]} {photo.found['scores'][i]:.2f}"
+            name = f"{classes[photo.found['labels'][i]][:MAX_LETTERS]} {percent(float(photo.found['scores'][i]))}%"
             found.append(Mark(kind, photo.found["boxes"][i].tolist(), name))
     caption = tally(photo.counts, [kind for kind in MISTAKES if photo.counts[kind]])
     return figure(sample, dataset, key, PHOTO_SIDE, caption, {"Truth": truth, "Prediction": found})
@@ -89,7 +90,7 @@ def suspect_figure(suspect: Suspect, dataset: Dataset, key: str) -> str:
     _, sample, box, labelled, seen, score = suspect
     marks = [Mark(RIGHT, other, "") for other in sample.boxes.tolist()] + [Mark("suspect", box, "?")]
     label = "No label" if labelled is None else f"Labelled {dataset.classes[labelled]}"
-    title = f"{label}; the model sees {dataset.classes[seen]} {score:.2f}"
+    title = f"{label}; the model sees {dataset.classes[seen]} {percent(score)}%"
     return figure(sample, dataset, key, SUSPECT_SIDE, "", {title: marks})
 
 

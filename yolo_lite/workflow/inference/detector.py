@@ -144,7 +144,3 @@ def several(images: Iterable[ImageLike]) -> Iterable[ImageLike]:
 def load_model(weights: str | Path) -> tuple[YOLO, ModelCard]:
     """The unfolded model in a .safetensors file, on the CPU and in eval mode."""
     return load_into(graphs(), weights, "detector")
-
-
-def check_conf(conf):  # noqa  # TEMPORARY
-    thresholds(conf, [])

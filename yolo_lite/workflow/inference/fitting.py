@@ -79,7 +79,3 @@ def stack(images: Sequence[Tensor], shape: Shape | None = None) -> Tensor:
     for canvas, image in zip(batch, images):
         canvas[: image.shape[1], : image.shape[2]] = image.numpy().transpose(1, 2, 0)
     return torch.from_numpy(batch)
-
-
-def fit_each(sources, size):  # noqa  # TEMPORARY
-    return sources

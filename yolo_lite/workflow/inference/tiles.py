@@ -13,7 +13,3 @@ def detect_tiled(detector: Detector, image: Tensor, side: int | None = None, con
     """
     views = Views(detector.card, "wider" if side is None else side, detector.views.search)
     return next(detector.detect_fitted([views.fit(image)], conf))
-
-
-def tile_side(detector, side):  # noqa  # TEMPORARY
-    return side

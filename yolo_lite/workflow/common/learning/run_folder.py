@@ -32,7 +32,7 @@ def lock_folder(folder: Path, wait: bool = False) -> Iterator[None]:
     try:
         held = FileLock(folder / ".lock", timeout=-1 if wait else 0).acquire()
     except Timeout:
-        raise FolderBusy(f"another process is training in {folder}; choose another --out") from None
+        raise FolderBusy(f"another process is working in {folder}; choose another --out") from None
     with held:
         yield
 
