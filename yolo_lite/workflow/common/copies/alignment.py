@@ -105,11 +105,6 @@ def is_plain(picture: Tensor) -> bool:
     return bool(blur((blur(picture, 0.8) - blur(picture, 3.0)) ** 2, 2.5).median() < 0.3)
 
 
-def keeps_frame(warp: Tensor) -> bool:
-    """Whether a warp (3, 3) is only flips and quarter turns, to within half a percent of the side."""
-    return bool((warp - warp.round()).abs().max() < 0.01 and warp[:2, 2].abs().max() < 0.5)
-
-
 def despeckle(image: Tensor) -> Tensor:
     """Remove salt-and-pepper noise from (C, H, W): a median of three along the rows, then along the columns."""
     image = image.clone()

@@ -23,7 +23,7 @@ from torch import Tensor
 from yolo_lite.workflow.common.images import read_reduced, read_thumbnail, resize
 from yolo_lite.workflow.common.threads import map_ahead
 
-from .alignment import compare, correlation, despeckle, detail, is_plain, keeps_frame, marks, overlap, refine, warped
+from .alignment import compare, correlation, despeckle, detail, is_plain, marks, overlap, refine, warped
 from .landmarks import BLOCK, SIDE, best_matches, find_landmarks
 
 LARGE, CLOSER = 160, (512, 1536)  # the side that step 4 compares at, and those of step 5
@@ -126,7 +126,8 @@ def _greys(image: Tensor, side: int) -> Tensor:
 
 def _same_photo(one: Path, other: Path, warp: Tensor, objects: Objects, read: Callable, closely: bool) -> bool:
     """Steps 4 and 5. Namesakes get the benefit of the doubt: they may differ in spots, as after a cutout."""
-    namesakes = _namesakes(one, other)
+    names = [re.findall(r"^(.+)\.rf\.", path.name) for path in (one, other)]  # Roboflow's NAME.rf.HASH
+    namesakes = names[0] == names[1] != []  # a hint and no proof, since cameras use their names again
     if one in objects and other in objects and not namesakes and _objects_differ(objects[one], objects[other], warp):
         return False
     first, second = read(one), read(other)
@@ -134,7 +135,8 @@ def _same_photo(one: Path, other: Path, warp: Tensor, objects: Objects, read: Ca
     needed = MIN_CORRELATION if namesakes else _needed(warps, LARGE)
     if rough < 0.85 * needed:  # too far off to be worth the dearest part
         return False
-    if not namesakes and not keeps_frame(warps[0]) and is_plain(first[0]) and is_plain(second[0]):
+    keeps_frame = (warps - warps.round()).abs().max() < 0.01 and warps[0, :2, 2].abs().max() < 0.5  # flips and turns
+    if not namesakes and not keeps_frame and is_plain(first[0]) and is_plain(second[0]):
         return False  # on a blank ground, one simple shape can be moved and stretched onto any other of its kind
     for mine, theirs, inside in zip(first, *warped(second, warps.expand(2, 3, 3))):
         agreement, worst_spot = compare(mine, theirs, inside)
@@ -167,9 +169,3 @@ def _objects_differ(first: Tensor, second: Tensor, warp: Tensor) -> bool:
         if not near.any(1).all():
             return True
     return False
-
-
-def _namesakes(first: Path, second: Path) -> bool:
-    """Whether Roboflow named both NAME.rf.HASH. It is a hint and no proof, since cameras use their names again."""
-    names = [re.match(r"(.+)\.rf\.", path.name) for path in (first, second)]
-    return bool(names[0] and names[1] and names[0][1] == names[1][1])
