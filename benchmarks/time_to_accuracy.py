@@ -24,6 +24,7 @@ from sides import CORES, Timed, describe, peer_start, train_ours, train_peer
 from yolo_lite import load_dataset
 
 BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
+TEACHER = "{out}/yolov8n-0/best.safetensors"
 FIVE_MINUTES = 2 * 5 / 60 / CORES  # of two cores, in hours
 
 # A row is the peer's options, or our command. {out} is DIR, and {coco} the COCO weights, converted.
@@ -32,22 +33,37 @@ PLANS: dict[str, dict[str, Any]] = {
         "peer": {"epochs": 30},
         "peer-coco": {"epochs": 30, "coco": True},
         "yolov8n": "train --size 192 --epochs 30",
-        "init-short": "train --size 192 --epochs 10 --init {coco}",
+        "lite-short": "train --size 192 --epochs 11 --model lite --validations 2",
+        "lite": "train --size 192 --epochs 60 --model lite",
+        "lite-distilled": f"distill --size 192 --epochs 60 --recipe lite --teacher {TEACHER}",
+        "init-short": "train --size 192 --epochs 12 --init {coco} --validations 3",
         "init": "train --size 192 --epochs 30 --init {coco}",
+        "backbone": f"train --size 192 --epochs 30 --backbone {BACKBONE}",
     },
     "rail": {
         "peer": {"epochs": 100},
         "peer-coco": {"epochs": 40, "coco": True},
         "yolov8n": "train --size 192 --epochs 100",
-        "init-short": "train --size 192 --epochs 15 --init {coco}",
+        "yolov8n-416": "train --size 416 --epochs 20",
+        "lite-short": "train --size 192 --epochs 65 --model lite --validations 2",
+        "lite": "train --size 192 --epochs 200 --model lite",
+        "lite-distilled": f"distill --size 192 --epochs 200 --recipe lite --teacher {TEACHER}",
+        "init-short": "train --size 192 --epochs 15 --init {coco} --validations 3",
         "init": "train --size 192 --epochs 40 --init {coco}",
+        "backbone": f"train --size 192 --epochs 40 --backbone {BACKBONE}",
     },
     "few": {
         "peer-coco": {"epochs": 100, "coco": True},
+        "lite": "train --size 192 --epochs 200 --model lite",
+        "backbone": f"train --size 192 --epochs 80 --backbone {BACKBONE}",
+        "lite-unlabelled": "distill --size 192 --epochs 100 --recipe lite --unlabelled {out}/unlabelled "
+        "--teacher {out}/backbone-0/best.safetensors",
     },
     "bolts": {
         "peer-coco": {"epochs": 100, "coco": True, "time": FIVE_MINUTES},
         "peer-sliced": {"epochs": 100, "coco": True, "time": FIVE_MINUTES, "sliced": True},
+        "lite": "train --model lite",
+        "yolov8n": "train",
     },
 }
 

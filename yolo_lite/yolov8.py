@@ -112,16 +112,14 @@ def upsample(x: Tensor) -> Tensor:
 class Head(nn.Module):
     """Layer 22: on each level, one branch for boxes and one for classes. There are no anchors and no objectness.
 
-    A branch is `depth` 3x3 Convs, as wide as YOLOv8's unless `width` is given, and a 1x1 convolution.
+    A branch is `depth` 3x3 Convs and a 1x1 convolution.
     """
 
-    def __init__(
-        self, num_classes: int, widths: Sequence[int], strides: Sequence[int], depth: int = 2, width: int | None = None
-    ) -> None:
+    def __init__(self, num_classes: int, widths: Sequence[int], strides: Sequence[int], depth: int = 2) -> None:
         super().__init__()
         self.strides = tuple(strides)
-        box_widths = [width or max(4 * BINS, widths[0] // 4)] * depth
-        class_widths = [max(width or widths[0], min(num_classes, 100))] * depth
+        box_widths = [max(4 * BINS, widths[0] // 4)] * depth
+        class_widths = [max(widths[0], min(num_classes, 100))] * depth
         # Scores start as if a 640 x 640 image held five objects, so that the background does not swamp the loss.
         priors = [math.log(5 / num_classes / (640 / stride) ** 2) for stride in strides]
         self.boxes = nn.ModuleList(branch([c, *box_widths], 4 * BINS, bias=1.0) for c in widths)

@@ -22,6 +22,7 @@ class Augment(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         n, s = len(images), self.settings
+        assert s.flip is not None and s.degrees is not None, "the settings must be completed"
         angle = self.spread(math.radians(s.degrees), n)
         stretch = self.spread(s.zoom, n, 2).exp() * torch.where(self.chance(s.flip, n, 2), -1, 1)
         images = self.transforms.warp(images, angle, stretch, self.spread(s.shift, n, 2))

@@ -36,7 +36,7 @@ def scale_for(shape, sides, size=None):
 def test_small_objects_keep_their_pixels_and_large_ones_waste_none():
     small, large = scale_for((3000, 4000), [30] * 9), scale_for((3000, 4000), [1500] * 9)
     assert 30 * small.size / 4000 == pytest.approx(scale.SMALL_SIDE, rel=0.02) and small.window
-    assert large.size <= 352 and not large.window
+    assert large.size == 256 and not large.window
 
 
 def test_a_large_photo_is_not_enlarged_and_a_given_size_shows_it_whole():

@@ -1,4 +1,4 @@
-"""What a graph costs: parameters, operations and time."""
+"""What a graph costs: operations and time."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from yolo_lite.blocks import fuse
-from yolo_lite.workflow.common.costs import parameter_count, time_in_turns
+from yolo_lite.workflow.common.costs import time_in_turns
 from yolo_lite.workflow.inference.detector import Detector
-
-__all__ = ["frame_rates", "gflops", "parameter_count"]
 
 
 def gflops(model: nn.Module, size: int = 640) -> float:

@@ -5,12 +5,13 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from yolo_lite.workflow.common.costs import parameter_count
 from yolo_lite.workflow.common.files import write_csv, write_whole
 from yolo_lite.workflow.common.verdicts import RULE, judge, pooled_spread
 from yolo_lite.workflow.common.weights import load_weights
 from yolo_lite.workflow.inference.detector import Detector, load_model
 
-from .costs import frame_rates, gflops, parameter_count
+from .costs import frame_rates, gflops
 from .jobs import Runs
 from .tables import Claim, Experiment, Row, Table
 

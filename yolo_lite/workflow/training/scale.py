@@ -12,9 +12,10 @@ from yolo_lite.workflow.common.data.samples import Dataset, Sample
 from yolo_lite.workflow.inference.fitting import STRIDE, STRIP, padded
 from yolo_lite.workflow.inference.suppression import IOU, clashes
 
-SMALL_SHARE, SMALL_SIDE = 0.1, 13  # all but this share of the objects keep this many pixels across
+SMALL_SHARE = 0.1  # the smallest objects, which the scale is not chosen for
+AMPLE_SIDE, CHEAP_SIZE = 64, 416  # the others get this many pixels across, as far as a photo of this size allows
+SMALL_SIDE = 13  # and this many in any case, unless that would enlarge a large photo
 SHORT_SIDE = 192  # however large its objects, a photo keeps this many, unless it has fewer
-ENLARGED = 416  # a photo grows only up to this size: more pixels add no detail
 WINDOWS = (192, 384)  # a window's least and greatest side
 WINDOWED = 4  # a photo is shown in windows once it has the area of this many
 
@@ -47,12 +48,12 @@ def choose_scale(dataset: Dataset, size: int | None = None) -> Scale:
 
     sides = torch.cat([(s.boxes[:, 2:] - s.boxes[:, :2]) / length(s) for s in dataset.samples]).numpy()  # (n, 2)
     small = np.quantile(np.sqrt(sides.prod(axis=1)), SMALL_SHARE) if len(sides) else 1
-    wanted = max(min(SMALL_SIDE / small, max(photo, ENLARGED)), min(SHORT_SIDE * aspect, photo))
+    wanted = max(min(AMPLE_SIDE / small, CHEAP_SIZE), min(SMALL_SIDE / small, photo), min(SHORT_SIDE * aspect, photo))
     size = max(2 * STRIDE, STRIDE * round(wanted / STRIDE))
 
     longer = size * sides.max(axis=1, initial=0) if len(sides) else np.zeros(1)
     window = int(np.clip(padded(math.ceil(1.25 * np.quantile(longer, 0.9))), *WINDOWS))
-    if size <= ENLARGED or size * size / aspect <= WINDOWED * window * min(window, size / aspect):
+    if size <= CHEAP_SIZE or size * size / aspect <= WINDOWED * window * min(window, size / aspect):
         return Scale(size, photo, aspect)
     overview = min(0.5, 0.8 * window / longer.max()) if longer.max() > window else 0
     return Scale(size, photo, aspect, window, round(float(overview), 3))

@@ -3,22 +3,22 @@
 import logging
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from yolo_lite.workflow.common.copies.matching import fingerprints, match_copies
+from yolo_lite.workflow.common.copies.matching import fingerprints
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.formats.labels import Source
 from yolo_lite.workflow.common.weights import ModelCard, load_weights
 
 from . import seen, version1
 from .dataset import load_split, read_split
-from .division import Division, Sets, divide, repeated_splits
-from .kinship import Survey, objects_of
+from .division import Division, Sets, divide
+from .kinship import Survey
 from .layout import find_source
 from .paths import SPLIT_WORDS, short_name
 from .problems import Problems
@@ -189,20 +189,6 @@ def unseen_images(
     if dropped := len({*dataset.paths} - {*chosen.paths}):
         log.warning(f"Not scored, since the run used them or their copies otherwise: {dropped:,} of {len(dataset):,}")
     return chosen
-
-
-def match_photos(source: Source, parts: list[list[Path]]) -> dict[Path, Path]:
-    """`match_copies` with the dataset's labels at hand."""
-    images = replace(source, splits={"train": [image for part in parts for image in part]})
-    return match_copies(parts, objects_of(s for split in _read(images, ["train"]).values() for s in split.samples))
-
-
-def has_own_validation(source: Source) -> bool:
-    """Whether there is a validation split that does not just repeat the training set."""
-    if "val" not in source.splits:
-        return False
-    sets = _read(source, ["train", "val"])
-    return len(sets) < 2 or not repeated_splits(sets, Survey(sets.values()), ["val"])
 
 
 def _read(source: Source, names: Sequence[str]) -> dict[str, Dataset]:
