@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from boltnet.workflow.architectures import build_network
-from tests.workflow.test_weights import answers, student_trainer
+from tests.stored.samples import answers, student_trainer
 from tests.workflow.tiny import write_squares
 from yolo_lite import build_model
 from yolo_lite.workflow.common.weights import FORMAT_VERSION, ModelCard, save_checkpoint, save_weights
@@ -33,12 +33,13 @@ def main():
     folder, expected = Path(__file__).with_name(f"v{FORMAT_VERSION}"), {}
     folder.mkdir()
     models = {name: ("detector", build_model(name, 2)) for name in ("yolov8n", "yolov8n-t", "yolov8n-s")}
+    models["lite-detector"] = "detector", build_model("lite", 2, widths=[8, 16, 32, 64], activation="hardswish")
     models["lite"] = "classifier", build_network("lite", 2)
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "file.safetensors")
         for name, (kind, model) in models.items():
             model.load_state_dict({key: patterned(value) for key, value in model.state_dict().items()})
-            save_weights(file, model, ModelCard(kind, name, ["red", "blue"], 64))
+            save_weights(file, model, ModelCard(kind, name.removesuffix("-detector"), ["red", "blue"], 64))
             (folder / f"{name}.safetensors.xz").write_bytes(lzma.compress(file.read_bytes()))
             expected[name] = answers(file, kind)
         trainer = student_trainer(write_squares(Path(scratch, "data")))

@@ -67,6 +67,20 @@ def test_a_stream_answers_before_it_asks_for_the_next_frame():
         assert asked[-1] == n and rows(found) == [(0, n, 0, n + 9, 9)]
 
 
+def test_suppression_in_lanes_of_a_large_picture_equals_torchvisions():
+    rng = np.random.default_rng(0)
+    low = rng.uniform(0, 900, (11_000, 2))
+    boxes = np.hstack([low, low + rng.uniform(20, 40, low.shape)])
+    expected = nms(torch.tensor(boxes), -torch.arange(len(boxes)).double(), 0.7).tolist()
+    assert np.flatnonzero(suppress(boxes, np.zeros(len(boxes), int))).tolist() == expected
+
+
+def test_a_photo_that_a_file_of_one_shape_cannot_hold_is_shrunk_and_not_cut():
+    detector = exact_detector(128)
+    detector.fixed_shape = 64, 128
+    assert rows(detector([paint(64, 128, [(0, 8, 4, 56, 124)])])[0]) == [(0, 8, 4, 56, 124)]
+
+
 def test_a_thousand_objects_are_all_kept_once():
     grid = np.array([(x, y, x + 8, y + 8) for x in range(0, 400, 10) for y in range(0, 250, 10)], dtype=np.float32)
     boxes = np.concatenate([grid + 0.03 * cell for cell in range(10)])

@@ -47,7 +47,7 @@ def test_a_large_photo_is_not_enlarged_and_a_given_size_shows_it_whole():
 def test_a_line_scan_keeps_its_width_whatever_its_length():
     chosen = scale_for((256, 16384), [100])
     card = ModelCard("detector", "lite", ["a"], **chosen._asdict())
-    assert chosen.window and [round(256 * same_view(card, (256, n))) for n in (4000, 16384, 90000)] == [192] * 3
+    assert chosen.window and [round(256 * same_view(card, (256, n))) for n in (600, 16384, 90000)] == [192] * 3
 
 
 def test_weights_that_saw_strips_whole_go_on_seeing_them_whole():
@@ -60,7 +60,8 @@ def test_suppression_follows_how_the_labels_overlap():
     low, across = choose_overlaps([sample((50, 50), apart)])
     assert low < 2 / 3 and across < 2 / 3
     assert choose_overlaps([sample((50, 50), heap)]) == (0.7, across)
-    assert choose_overlaps([sample((50, 50), heap, [0, 1])]) == (low, pytest.approx(0.8))
+    rare_on_common = [sample((50, 50), heap, [0, 1]), *[sample((50, 50), apart)] * 500]
+    assert choose_overlaps(rare_on_common) == (low, pytest.approx(0.8))
 
 
 def windows(tmp_path, width, objects, overview=0.0):

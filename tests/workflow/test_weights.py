@@ -10,12 +10,11 @@ import safetensors.torch
 import torch
 from torch.testing import assert_close
 
-from boltnet import Classifier
-from tests.workflow.tiny import tiny, trainer
+from tests.stored.samples import answers, student_trainer
+from tests.workflow.tiny import tiny
 from yolo_lite import Detector
 from yolo_lite.workflow.common import weights
 from yolo_lite.workflow.common.weights import FORMAT_VERSION, ModelCard, load_checkpoint, save_checkpoint, save_weights
-from yolo_lite.workflow.inference.detector import load_model
 
 STORED = Path(__file__).parents[1] / "stored"
 each_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -27,24 +26,15 @@ def unpacked(version, name, folder):
     return file
 
 
-def answers(file, kind):
-    """A few of the model's outputs on a fixed image."""
-    image = (torch.arange(3 * 64 * 64) % 251).view(3, 64, 64).to(torch.uint8)
-    if kind == "classifier":
-        return Classifier.load(file, "cpu")([image])[0]["scores"].tolist()
-    predictions = load_model(file)[0](image[None] / 255)
-    return torch.cat([predictions.boxes(), predictions.class_logits], dim=-1)[0, ::20].flatten().tolist()
+EXPECTED = {v: json.loads((STORED / f"v{v}/expected.json").read_text()) for v in range(1, FORMAT_VERSION + 1)}
 
 
-def student_trainer(root):
-    return trainer(root, model="yolov8n-s", box_loss="wiou")
-
-
-@each_version
-@pytest.mark.parametrize("name", ["yolov8n", "yolov8n-t", "yolov8n-s", "lite"])
+@pytest.mark.parametrize(
+    ("version", "name"), [(version, name) for version, names in EXPECTED.items() for name in names]
+)
 def test_stored_weights_give_the_answers_that_they_gave(version, name, tmp_path):
     found = answers(unpacked(version, name, tmp_path), "classifier" if name == "lite" else "detector")
-    expected = json.loads((STORED / f"v{version}/expected.json").read_text())[name]
+    expected = EXPECTED[version][name]
     assert found == pytest.approx(expected, rel=2e-5, abs=5e-3)  # CPUs add in different orders
 
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from yolo_lite.workflow.common.data.dataset import load_dataset
 from yolo_lite.workflow.common.data.samples import Dataset
-from yolo_lite.workflow.common.data.splits import training_splits
+from yolo_lite.workflow.common.data.splits import Splits, training_splits
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.files import write_json
-from yolo_lite.workflow.common.learning.run_folder import FolderBusy, lock_folder
+from yolo_lite.workflow.common.learning.run_folder import FolderBusy, earlier_settings, lock_folder
 from yolo_lite.workflow.inference.detector import Detector
 from yolo_lite.workflow.inference.evaluate import evaluate, summary
 from yolo_lite.workflow.training.config import TrainConfig
@@ -36,17 +37,21 @@ class Runs:
 
     def __init__(self, data: Path, out: Path, config: TrainConfig, seeds: int) -> None:
         self.out, self.config, self.seeds = out, config, range(config.seed, config.seed + seeds)
-        self.splits = cache(
-            partial(training_splits, data, keep_copies=config.keep_copies, weights=[config.init] if config.init else [])
-        )
+        self.splits = cache(partial(self.read_splits, data))
         self.epochs = config.epochs_for(len(self.splits(config.seed).train))
         self.scale = choose_scale(self.splits(config.seed).train, config.size)
         self.test: Dataset | None = None
         if self.splits(config.seed).has_test:
             try:
                 self.test = load_dataset(data, "test")
-            except ValueError as error:  # such as a test folder without labels
+            except UserError as error:  # such as a test folder without labels
                 log.warning("Scoring on the validation split, since the test split cannot be read: %s", error)
+
+    def read_splits(self, data: Path, seed: int) -> Splits:
+        """All runs of a seed share them, also with those that were made before."""
+        started = (run for run in sorted(self.out.glob(f"runs/*-seed{seed}")) if earlier_settings(run))
+        weights = [self.config.init] if self.config.init else []
+        return training_splits(data, seed, self.config.keep_copies, weights, next(started, None))
 
     def jobs(self, experiment: Experiment) -> list[Job]:
         return [Job(experiment, seed) for seed in (self.seeds if experiment.repeated else self.seeds[:1])]

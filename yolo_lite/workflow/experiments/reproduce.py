@@ -33,7 +33,7 @@ def reproduce(
     Args:
         data: A dataset's folder or its data.yaml.
         out: The folder for the runs, tables and figures.
-        table: Which of the paper's tables 1 to 6, and our 7 (equal time) and 8 (the headline alone). By default all.
+        table: Which of the paper's tables 1 to 6, and our 7 (equal time), 8 (headline) and 9 (lite). By default all.
         seeds: How often to repeat the losses, the student and distillation. The other rows run once.
         recipe: paper makes the fastener paper's settings the defaults of the other flags.
     """

@@ -162,4 +162,13 @@ TABLES = {
         [BASE_ROW, TEACHER_ROW, CWD_PLUS_ROW],
         [Claim("CWD+", "YOLOv8n", "map50"), Claim("CWD+", "YOLOv8n")],
     ),
+    9: Table(
+        "Not in the paper: a student that is light by the clock",
+        [
+            BASE_ROW,
+            Row("lite", Experiment("lite", {"model": "lite"}, length=2)),
+            Row("lite, distilled", Experiment("lite-soft", {"model": "lite", "method": "soft"}, BASE, length=2)),
+        ],
+        [Claim("lite, distilled", "lite"), Claim("lite, distilled", "YOLOv8n"), Claim("lite", "YOLOv8n", "fps")],
+    ),
 }

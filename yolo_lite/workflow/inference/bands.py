@@ -41,6 +41,8 @@ class Piece(NamedTuple):
 def pieces(fitted: Fitted, card: ModelCard, fixed: Shape | None = None) -> Iterator[Piece]:
     """The image, and its overview if the model has one, each in bands if need be. `fixed` is a network's only shape."""
     margin = padded((card.window or card.size) // 2) + STRIDE
+    if fixed and not card.window and max(shape_of(fitted.image)) <= card.size:  # a photo whose objects may fill it
+        fitted = fitted._replace(image=scaled(fitted.image, min(1, *np.divide(fixed, shape_of(fitted.image)))).image)
     yield from bands(fitted.image, fitted.shape, margin, fixed)
     if card.overview:
         for piece in bands(scaled(fitted.image, card.overview).image, fitted.shape, margin, fixed):

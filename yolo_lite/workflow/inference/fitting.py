@@ -31,7 +31,7 @@ def same_view(card: ModelCard, shape: Shape) -> float:
     familiar = not card.window and (
         long <= ALIKE * (card.photo_size or card.size) or long <= ALIKE * card.aspect * short
     )
-    if long <= STRIP * short or familiar:
+    if max(long / short, card.aspect) <= STRIP or familiar:
         return card.size / long
     return min(card.size / card.aspect / short, 2 * same_pixels(card))  # a sliver is not enlarged without end
 

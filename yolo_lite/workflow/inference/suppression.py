@@ -4,6 +4,8 @@ It gives torchvision's result. Importing torchvision would add a second to every
 weak boxes that evaluation keeps, comparing every pair is slower.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 IOU = 0.7
@@ -45,11 +47,24 @@ def winners(surer: np.ndarray, weaker: np.ndarray, count: int) -> np.ndarray:
 
 
 def clashes(boxes: np.ndarray, labels: np.ndarray, iou: float) -> tuple[np.ndarray, np.ndarray]:
-    """The earlier and the later index of each pair of one class whose IoU is above `iou`."""
-    a, b = neighbours(boxes, labels, iou)
-    corners = np.ascontiguousarray(boxes.T)
-    clash = overlap(corners.take(a, axis=1), corners.take(b, axis=1)) > iou
-    return np.minimum(a, b)[clash], np.maximum(a, b)[clash]
+    """The earlier and the later index of each pair of one class whose IoU is above `iou`. Some come twice."""
+    corners, found = np.ascontiguousarray(boxes.T), []
+    for lane in lanes(boxes):
+        a, b = (lane[places] for places in neighbours(boxes[lane], labels[lane], iou))
+        clash = overlap(corners.take(a, axis=1), corners.take(b, axis=1)) > iou
+        found.append(np.sort([a[clash], b[clash]], axis=0))
+    surer, weaker = np.concatenate(found, axis=1)
+    return surer, weaker
+
+
+def lanes(boxes: np.ndarray) -> list[np.ndarray]:
+    """The boxes that touch each lane along a large picture. Two boxes that overlap share one, or a few."""
+    axis = boxes[:, 2:].max(axis=0, initial=0).argmin()
+    count = min(len(boxes) // 5000, int(boxes[:, axis + 2].max(initial=0) / 256)) + 1
+    if count == 1:
+        return [np.arange(len(boxes))]
+    edges = np.linspace(0, boxes[:, axis + 2].max(), count + 1)
+    return [np.flatnonzero((boxes[:, axis] <= high) & (boxes[:, axis + 2] >= low)) for low, high in pairwise(edges)]
 
 
 def overlap(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -52,7 +52,8 @@ class Views:
                 self.card.size / self.view if isinstance(self.view, int) else same if self.view == "same" else pixels
             ]
         # A smaller photo may be a part of one, if the model has learnt from parts.
-        if pixels <= ALIKE * same and not (self.card.window and same > ALIKE * pixels):
+        unlike = pixels > ALIKE * same or (self.card.window and same > ALIKE * pixels)
+        if not (unlike and self.card.photo_size):  # converted weights do not know their photos' size
             return [same]
         verdicts = self.verdicts[shape]
         if len(verdicts) >= SETTLED and len(set(verdicts)) == 1:

@@ -9,9 +9,9 @@ from yolo_lite.workflow.common.learning.run_folder import Run
 from yolo_lite.workflow.common.sources import Sources
 from yolo_lite.workflow.common.weights import load_weights
 
-from . import run
 from .config import DISTIL_RECIPES, RECIPES, TrainConfig
 from .ranks import Ranks
+from .run import splits_for, train_on
 
 DISTILLING = ("method", "tau", "cwd_weight", "l2_weight", "soft_weight")
 
@@ -66,12 +66,8 @@ def distill(
     if recipe == "lite":
         teacher, config = lite_stages(teacher, config)
     if config.teacher is None:
-        stage(
-            data,
-            out / "teacher",
-            replace(teacher, epochs=teacher.epochs if teacher_epochs is None else teacher_epochs),
-            resume,
-        )
+        teacher = teacher if teacher_epochs is None else replace(teacher, epochs=teacher_epochs)
+        stage(data, out / "teacher", teacher, resume, also=config.init)
         config = replace(config, teacher=out / "teacher" / "best.safetensors", backbone=None)
     stage(data, out / "student", config, resume)
 
@@ -86,8 +82,8 @@ def lite_stages(teacher: TrainConfig, student: TrainConfig) -> tuple[TrainConfig
     return teacher, replace(student, init=None)
 
 
-def stage(data: Path, out: Path, config: TrainConfig, resume: bool) -> None:
-    result = run.train(data, out, config, resume)
+def stage(data: Path, out: Path, config: TrainConfig, resume: bool, also: Path | None = None) -> None:
+    result = train_on(splits_for(data, out, config, resume, also), out, config, resume)
     if Ranks.join(config.device).first:
         print(
             f"{out / 'best.safetensors'}: validation mAP@50 {result['map50']:.3f}, mAP@50-95 {result['map50_95']:.3f}, "

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from yolo_lite.workflow.common.data.samples import Sample
+from yolo_lite.workflow.common.images import read_image, resize
 from yolo_lite.workflow.common.learning.image_store import store_pixels
 from yolo_lite.workflow.common.threads import map_ahead
 from yolo_lite.workflow.common.weights import ModelCard
 from yolo_lite.workflow.inference.bands import HANDOVER
-from yolo_lite.workflow.inference.fitting import PAD, Fitted, fit, padded, same_view, scaled, scaled_shape
+from yolo_lite.workflow.inference.fitting import PAD, Fitted, padded, same_view, scaled_shape
 
 UNKNOWN = -1  # the label of a region in which nothing is known: a crowd, or a photo without labels
 
@@ -44,7 +45,7 @@ class Photos:
         # Each is padded to a tile at least, and they lie end to end: image i starts at offsets[i].
         self.stored = np.maximum(self.shapes, self.tile)
         self.offsets = np.cumsum([0, *(3 * self.stored.prod(axis=1))])
-        images = map_ahead(lambda view: scaled(fit(view[0].path, card).image, view[1]).image, views)
+        images = map_ahead(lambda i: resize(read_image(views[i][0].path), *self.shapes[i]), range(len(views)))
         self.pixels = store_pixels((pad_to(image, *shape) for image, shape in zip(images, self.stored)), folder)
 
         # All boxes in one list, in stored pixels: image i has rows starts[i] to starts[i + 1].

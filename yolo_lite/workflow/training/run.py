@@ -36,10 +36,14 @@ def train(
     data: str | Path, out: str | Path, config: TrainConfig = RECIPES["default"], resume: bool = False
 ) -> dict[str, Any]:
     """Train a detector on `data` into the folder `out`. Returns the best epoch and its validation scores."""
-    weights = [Path(path) for path in (config.init, config.teacher) if path]
-    resumed = Path(out) if resume and earlier_settings(Path(out)) else None
-    splits = training_splits(data, config.seed, config.keep_copies, weights, resumed)
-    return train_on(splits, Path(out), config, resume)
+    return train_on(splits_for(data, Path(out), config, resume), Path(out), config, resume)
+
+
+def splits_for(data: str | Path, out: Path, config: TrainConfig, resume: bool, also: Path | None = None) -> Splits:
+    """Nothing validates that the run's starting weights, its teacher or the weights `also` have trained on."""
+    weights = [Path(path) for path in dict.fromkeys((config.init, config.teacher, also)) if path]
+    resumed = out if resume and earlier_settings(out) else None
+    return training_splits(data, config.seed, config.keep_copies, weights, resumed)
 
 
 def train_on(splits: Splits, out: Path, config: TrainConfig, resume: bool = False) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import torch
 
 from yolo_lite.workflow.common.data.samples import Dataset, Sample
 from yolo_lite.workflow.inference.fitting import STRIDE, STRIP, padded
-from yolo_lite.workflow.inference.suppression import IOU, clashes
+from yolo_lite.workflow.inference.suppression import IOU, clashes, overlap
 
 SMALL_SHARE = 0.1  # the smallest objects, which the scale is not chosen for
 AMPLE_SIDE, CHEAP_SIZE = 64, 416  # the others get this many pixels across, as far as a photo of this size allows
@@ -18,6 +18,7 @@ SMALL_SIDE = 13  # and this many in any case, unless that would enlarge a large 
 SHORT_SIDE = 192  # however large its objects, a photo keeps this many, unless it has fewer
 WINDOWS = (192, 384)  # a window's least and greatest side
 WINDOWED = 4  # a photo is shown in windows once it has the area of this many
+LEAST_IOU, STEP = 0.4, 0.1  # of suppression: predicted boxes overlap more than labelled ones
 
 
 class Scale(NamedTuple):
@@ -44,7 +45,7 @@ def choose_scale(dataset: Dataset, size: int | None = None) -> Scale:
 
     def length(sample: Sample) -> float:  # the side that `same_view` will make `size` long
         long, short = max(sample.shape), min(sample.shape)
-        return long if long <= STRIP * short else short * aspect
+        return long if max(long / short, aspect) <= STRIP else short * aspect
 
     sides = torch.cat([(s.boxes[:, 2:] - s.boxes[:, :2]) / length(s) for s in dataset.samples]).numpy()  # (n, 2)
     small = np.quantile(np.sqrt(sides.prod(axis=1)), SMALL_SHARE) if len(sides) else 1
@@ -62,16 +63,16 @@ def choose_scale(dataset: Dataset, size: int | None = None) -> Scale:
 def choose_overlaps(samples: Sequence[Sample]) -> tuple[float, float]:
     """The IoU above which two boxes are one object: if they have one class, and if they have two.
 
-    Each is a step above what 99% of the labelled objects keep to. Fasteners never overlap, and bolts in a heap do.
+    Each is a step above what 99% of every class's objects keep to. Fasteners never overlap, and bolts in a heap do.
     """
-    allowed = sum(len(sample.labels) for sample in samples) // 200  # pairs, each of two objects
-    within = across = 0.0
-    for iou in (0.8, 0.7, 0.6, 0.5, 0.4):
-        same = other = 0
-        for sample in (sample for sample in samples if len(sample.labels) > 1):
-            labels = sample.labels.numpy()
-            a, b = clashes(sample.boxes.numpy(), np.zeros_like(labels), iou - 0.1)
-            same, other = same + (labels[a] == labels[b]).sum(), other + (labels[a] != labels[b]).sum()
-        within = iou if same <= allowed else within
-        across = iou if other <= allowed else across
-    return min(within or IOU, IOU), across or 1.0
+    labels = torch.cat([sample.labels for sample in samples]).numpy()
+    most = np.zeros((2, len(labels)))  # each object's highest IoU with one of its class, and with one of another
+    for sample, first in zip(samples, np.cumsum([0, *(len(sample.labels) for sample in samples)])):
+        if len(sample.labels) > 1:
+            boxes, own = sample.boxes.numpy(), sample.labels.numpy()
+            a, b = clashes(boxes, np.zeros_like(own), LEAST_IOU - STEP)
+            for one in (a, b):
+                np.maximum.at(most, ((own[a] != own[b]).astype(int), first + one), overlap(boxes[a].T, boxes[b].T))
+    usual = np.max([np.quantile(most[:, labels == label], 0.99, axis=1) for label in np.unique(labels)], axis=0)
+    within, across = (max(LEAST_IOU, round(math.ceil(iou / STEP) * STEP + STEP, 1)) for iou in usual)
+    return min(within, IOU), min(across, 1.0)

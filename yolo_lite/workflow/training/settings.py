@@ -13,6 +13,7 @@ from yolo_lite.workflow.common.data.samples import Dataset
 from yolo_lite.workflow.common.data.splits import Splits
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.weights import ModelCard, load_weights
+from yolo_lite.workflow.inference.fitting import STRIP
 
 from .config import FINE_TUNING_LR, LR, TrainConfig
 from .scale import Scale, choose_overlaps, choose_scale
@@ -52,6 +53,8 @@ def scale_of(config: TrainConfig, data: Dataset, known: dict[str, Any]) -> Scale
     if config.size is None:
         if known:
             scale = scale._replace(window=known.get("window", 0), overview=known.get("overview", 0.0))
+        if scale.window and known.get("aspect", 1) > STRIP:  # strips keep their width, whatever their length
+            scale = scale._replace(size=round(scale.size * scale.aspect / known["aspect"]))
         log.info("%s, %s. --size sets another.", "As before" if known else "To suit the labels", scale)
     return scale
 

@@ -11,10 +11,9 @@ from PIL import Image
 
 from yolo_lite.workflow.common.data.samples import Sample
 from yolo_lite.workflow.common.data.splits import Splits
-from yolo_lite.workflow.common.images import image_shape
 from yolo_lite.workflow.common.sources import Sources
 from yolo_lite.workflow.common.weights import ModelCard
-from yolo_lite.workflow.inference.fitting import fit
+from yolo_lite.workflow.inference.fitting import Shape, fit
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ def unlabelled_samples(
     with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
         labelled = {sample.path for sample in splits.train.samples}
         found, searched = spread(Sources(patterns), labelled, card, Path(scratch))
-        kept = splits.not_held_out(found)
+        kept = splits.not_held_out(list(found))
         copies = len(found) - len(kept)
         log.info(
             "Without labels: %d of %d images train, and %d stay out as copies of held-out photos",
@@ -40,25 +39,25 @@ def unlabelled_samples(
             searched,
             copies,
         )
-        yield [Sample(path, image_shape(path), torch.zeros(0, 4), torch.zeros(0, dtype=torch.int64)) for path in kept]
+        yield [Sample(path, found[path], torch.zeros(0, 4), torch.zeros(0, dtype=torch.int64)) for path in kept]
 
 
-def spread(sources: Sources, labelled: set[Path], card: ModelCard, scratch: Path) -> tuple[list[Path], int]:
-    """Every 2^k-th image, for the least k that keeps to the limits, and how many there were."""
-    kept: list[tuple[Path, int]] = []
+def spread(sources: Sources, labelled: set[Path], card: ModelCard, scratch: Path) -> tuple[dict[Path, Shape], int]:
+    """Every 2^k-th image, for the least k within the limits, with its original shape; and how many there were."""
+    kept: list[tuple[Path, Shape, int]] = []
     every, count = 1, 0
     for frame in (frame for frame in sources if sources.root / frame.file not in labelled):
         if count % every == 0:
-            image = fit(frame.image, card).image
+            image, shape = fit(frame.image, card)
             path = sources.root / frame.file if frame.number is None else scratch / f"{count:09}.jpg"
             if frame.number is not None:
                 Image.fromarray(image.permute(1, 2, 0).numpy()).save(path, quality=95)
-            kept.append((path, image.numel()))
-            if len(kept) > MAX_IMAGES or sum(size for _, size in kept) > MAX_BYTES:
-                for dropped, _ in kept[1::2]:
+            kept.append((path, shape, image.numel()))
+            if len(kept) > MAX_IMAGES or sum(size for *_, size in kept) > MAX_BYTES:
+                for dropped, *_ in kept[1::2]:
                     if dropped.parent == scratch:
                         dropped.unlink()
                 kept, every = kept[::2], 2 * every
         count += 1
     sources.raise_failures()
-    return [path for path, _ in kept], count
+    return {path: shape for path, shape, _ in kept}, count
