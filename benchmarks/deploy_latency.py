@@ -6,6 +6,7 @@ Both models were trained on DATA. The first one's size counts for all rows. The 
 weights. Its YOLO26n has random ones, since it needs no suppression. This needs the `bench` and `openvino` extras.
 """
 
+import json
 import shutil
 import statistics
 import tempfile
@@ -75,7 +76,8 @@ def medians(runners: dict[str, Runner], images: list[np.ndarray]) -> dict[str, l
     return turns
 
 
-def main(lite: Path, yolov8n: Path, data: Path, /) -> None:
+def main(lite: Path, yolov8n: Path, data: Path, /, out: Path | None = None) -> None:
+    """--out also writes the figures as JSON."""
     test = load_dataset(data, "test")
     with tempfile.TemporaryDirectory() as folder:
         ours = our_detectors(lite, yolov8n, data, Path(folder))
@@ -90,10 +92,12 @@ def main(lite: Path, yolov8n: Path, data: Path, /) -> None:
         min(t for name, t in ms.items() if name.startswith("peer") and word in name) for word in ("predict", "")
     )
     print("| | ms (range of turns) | x peer's predict | x peer's fastest | test mAP@50-95 |\n|---|---|---|---|---|")
+    scores = {name: round(100 * evaluate(ours[name], test).map50_95, 2) for name in ours if name.startswith("lite")}
+    if out:
+        out.write_text(json.dumps({name: {"ms": ms[name], "map50_95": scores.get(name)} for name in ms}, indent=2))
     for name, times in turns.items():
-        score = f"{100 * evaluate(ours[name], test).map50_95:.2f}" if name.startswith("lite") else ""
         spread = f"{ms[name]:.2f} ({min(times):.2f} to {max(times):.2f})"
-        print(f"| {name} | {spread} | {predict / ms[name]:.2f} | {best / ms[name]:.2f} | {score} |")
+        print(f"| {name} | {spread} | {predict / ms[name]:.2f} | {best / ms[name]:.2f} | {scores.get(name, '')} |")
 
 
 if __name__ == "__main__":

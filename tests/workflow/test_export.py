@@ -86,7 +86,9 @@ class Motley(nn.Module):
 def motley(files):
     """That graph, and in `files` its exports for 64 x 96 pixels."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(MODELS, "motley", lambda classes: YOLO(Motley(), nn.Identity(), Head(classes, [16], [8], depth=1)))
+        patch.setitem(
+            MODELS, "motley", lambda classes: YOLO(Motley(), nn.Identity(), Head(classes, [16], [8], depth=1))
+        )
         torch.manual_seed(0)
         model = MODELS["motley"](len(CLASSES)).requires_grad_(False)
         model.head.boxes[0][-1].weight.mul_(10)

@@ -238,3 +238,15 @@ def test_boxes_are_found_at_the_end_of_a_long_coco_file(tmp_path):
 def test_notes_beside_class_folders_are_no_boxes(tmp_path):
     notes = {"README.txt": "Cut from each bbox", "b.json": {"exposure": 3}, "list.csv": "filename,class\nb.jpg,normal"}
     assert not has_boxes(put(tmp_path / "normal", ONE, notes).parent)
+
+
+def test_a_score_before_a_yolo_box_is_refused_and_one_after_it_is_passed_over(tmp_path):
+    write_images(tmp_path / "images", ONE)
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/b.txt").write_text("0 0.5 0.5 0.2 0.2 0.93\n")
+    assert load_dataset(tmp_path).samples[0].boxes.tolist() == [
+        pytest.approx([0.4 * WIDTH, 0.4 * HEIGHT, 0.6 * WIDTH, 0.6 * HEIGHT])
+    ]
+    (tmp_path / "labels/b.txt").write_text("0 0.93 0.5 0.5 0.2 0.2\n")
+    with pytest.raises(ValueError, match="score seems to come before"):
+        load_dataset(tmp_path)

@@ -32,6 +32,8 @@ def read_yolo(file: Path, classes: Sequence[str], problems: Problems, keypoints:
                 raise UserError(f"a YOLO row is only numbers; {EXPORT}")
             row = [number(field) for field in fields]
             if (tracked or len(row) == 6) and (0 <= row[5] <= 1 or row[5] % 1 == 0):  # an angle is neither
+                if _overhang(*row[1:5]) > 0.05 and _overhang(*row[2:6]) < 0.001 and row[5] % 1:
+                    raise UserError("the score seems to come before the box; a YOLO row is class x y w h")
                 problems.warn("scores and track ids after a box, passed over", file)
                 del row[5:]
             boxes.append(_box(row, classes))
@@ -43,6 +45,10 @@ def _fields(row: str) -> list[str]:
     row = row.partition("#")[0].strip().rstrip(",; \t")
     fields = re.split(r"\s*;\s*|\s*,\s+|\s+", " ".join(row.split())) if row else []
     return row.split(",") if len(fields) == 1 else fields
+
+
+def _overhang(x: float, y: float, w: float, h: float) -> float:
+    return max(abs(x - 0.5) + w / 2, abs(y - 0.5) + h / 2) - 0.5
 
 
 def _box(row: list[float], classes: Sequence[str]) -> Box:
