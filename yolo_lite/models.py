@@ -60,7 +60,7 @@ MODELS: dict[str, Callable[..., YOLO]] = {
 # Table 2's rows between YOLOv8n and the whole teacher, such as "yolov8n+convnext+rcs_osa".
 CHANGES = ("convnext", "rcs_osa", "efficient_rep")
 MODELS |= {
-    "+".join(["yolov8n", *chosen]): partial(teacher, **{change: change in chosen for change in CHANGES})
+    "+".join(["yolov8n", *chosen]): partial(teacher, **dict[str, Any]((c, c in chosen) for c in CHANGES))
     for chosen in [*combinations(CHANGES, 1), *combinations(CHANGES, 2)]
 }
 

@@ -45,7 +45,7 @@ class TimmBackbone(nn.Module):
         if not timm.is_model(architecture) or ":" in architecture:  # "hf-hub:..." would make a weights file download
             raise UserError(f"timm has no architecture {architecture!r}")
         is_vit = timm.model_entrypoint(architecture).__module__.endswith((".vision_transformer", ".deit"))
-        options = {"dynamic_img_size": True} if is_vit else {}
+        options: dict[str, Any] = {"dynamic_img_size": True} if is_vit else {}
         if start:
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(start), "custom_load": False}}
         self.pretrained = timm.create_model(architecture, features_only=True, **options)

@@ -49,9 +49,9 @@ def take_weights(model: YOLO, classes: list[str], path: Path) -> str:
     source, card = load_model(path)
     known = [name for name in classes if name in card.classes]
     for mine, theirs in zip(model.head.outputs("classes"), source.head.outputs("classes")):
-        for name, fresh in mine.named_parameters():  # `source` gets this model's classes, with fresh rows for new ones
-            if (old := theirs.get_parameter(name)).shape[1:] == fresh.shape[1:]:
-                rows = fresh.clone()
+        for name, new in mine.named_parameters():  # `source` gets this model's classes, with fresh rows for new ones
+            if (old := theirs.get_parameter(name)).shape[1:] == new.shape[1:]:
+                rows = new.clone()
                 rows[[classes.index(c) for c in known]] = old[[card.classes.index(c) for c in known]]
                 old.data = rows
 

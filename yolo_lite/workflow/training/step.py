@@ -4,6 +4,8 @@ Its shapes are fixed, it has no loop over images or boxes, and it reads nothing 
 replay it as a CUDA graph, and `torch.compile` can take its forward pass whole.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -41,7 +43,7 @@ class Objective(nn.Module):
         student, teacher, cwd, l2 = output
         soft = torch.zeros_like(cwd)
         if "soft" in config.method or config.unlabelled:  # without labels, the teacher's answers are all there is
-            own, other = self.network.student.head.strides, self.network.teacher.head.strides  # type: ignore[union-attr]
+            own, other = (cast(YOLO, model).head.strides for model in (self.network.student, self.network.teacher))
             soft = soft_target_loss(on_levels(student, own, other, shape), on_levels(teacher, other, own, shape))
         distilled = torch.stack([config.cwd_weight * cwd, config.l2_weight * l2, config.soft_weight * soft])
         return torch.cat([self.criterion(student, targets, shape, unknown), distilled])
