@@ -26,7 +26,7 @@ class Deployed(nn.Module):
         self.eval()
 
     def forward(self, images: Tensor) -> Outputs:
-        predictions = self.model((images.float() * (1 / 255)).to(self.dtype).permute(0, 3, 1, 2))
+        predictions = self.model(images.float().mul_(1 / 255).to(self.dtype).permute(0, 3, 1, 2))
         return predictions.boxes(), predictions.scores()
 
 
