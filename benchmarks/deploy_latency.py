@@ -18,6 +18,7 @@ from pathlib import Path
 
 import deploy_peer
 import numpy as np
+import openvino  # noqa: F401  # before yolo-lite imports it without the converter that the peer needs
 import torch
 import tyro
 import ultralytics

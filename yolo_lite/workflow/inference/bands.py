@@ -16,7 +16,7 @@ from yolo_lite.workflow.common.weights import ModelCard
 
 from .fitting import STRIDE, Fitted, Shape, padded, scaled, shape_of
 
-BAND_PIXELS = 6_000_000
+BAND_PIXELS = 3_000_000
 SLACK = 8  # pixels that cores share, so that no object falls between two. Suppression then keeps one box of it.
 HANDOVER = 0.8  # an overview answers for objects from this share of a window on
 

@@ -39,6 +39,8 @@ def fastest(model: YOLO, device: torch.device, dtype: torch.dtype | None = None)
         for parent in list(network.modules()):
             for name, child in parent.named_children():
                 match list(child.children()) if type(child) is nn.Sequential else []:
+                    case [conv] if is_plain(conv):
+                        setattr(parent, name, PackedConv(conv, "none"))
                     case [conv, act] if is_plain(conv) and type(act) in FUSED:
                         setattr(parent, name, PackedConv(conv, FUSED[type(act)]))
 

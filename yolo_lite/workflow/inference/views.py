@@ -7,7 +7,7 @@ A scale at which the photo is a blur counts for less.
 
 import logging
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Literal
 
@@ -25,7 +25,7 @@ View = Literal["auto", "same", "wider"] | int  # a number is the side, in pixels
 SURE, WORTH_SAYING = 0.4, 0.15  # of evidence: from the first on it tells the scale
 BETWEEN = 0.8  # how much a scale counts that is neither the same view nor the same pixels
 SHARP = 0.35  # a picture with less `detail` has been enlarged too far
-SETTLED = 3  # once this many photos of one size agree, the others of that size are taken to be like them
+LEAD, MOST_VOTES = 3, 11  # photos of one size vote, and the others of that size follow once either is reached
 
 
 class Views:
@@ -37,7 +37,7 @@ class Views:
         if isinstance(view, int) and view < STRIDE:
             raise UserError(f"a tile's side is at least {STRIDE} pixels, not {view}")
         self.card, self.view, self.search = card, view, search
-        self.verdicts: defaultdict[Shape, list[float]] = defaultdict(list)
+        self.verdicts: defaultdict[Shape, Counter[float]] = defaultdict(Counter)
         self.said: set[bool] = set()
 
     def fit(self, image: Tensor) -> Fitted:
@@ -55,16 +55,17 @@ class Views:
         unlike = pixels > ALIKE * same or (self.card.window and same > ALIKE * pixels)
         if not (unlike and self.card.photo_size):  # converted weights do not know their photos' size
             return [same]
-        verdicts = self.verdicts[shape]
-        if len(verdicts) >= SETTLED and len(set(verdicts)) == 1:
-            return verdicts[:1]
+        votes = self.verdicts[shape]
+        for leader, count in votes.most_common(1):
+            if count - (votes.total() - count) >= LEAD or votes.total() >= MOST_VOTES:
+                return [leader]
         return np.geomspace(same, pixels, 1 + max(1, round(abs(math.log2(pixels / same))))).tolist()
 
     def choose(self, image: Tensor, scales: list[float]) -> float:
         evidence = self.evidence(image, scales)
         scale, (height, width) = scales[evidence.argmax()], shape_of(image)
         if evidence.max() >= SURE:
-            self.verdicts[height, width].append(scale)
+            self.verdicts[height, width][scale] += 1
         if (is_same := scale == scales[0]) not in self.said and evidence.max() >= WORTH_SAYING:
             self.said.add(is_same)
             side = round(self.card.size / scale)
