@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils.benchmark import Timer
 
 from yolo_lite.workflow.common.hardware import fast_dtype
-from yolo_lite.workflow.inference.deployed import PackedConvSiLU
+from yolo_lite.workflow.common.packing import PackedConv
 
 P = 4
 LAYERS = [(32, 52, 4), (64, 26, 4), (128, 13, 2)]  # the student's at 416 px: channels, side, how many
@@ -60,7 +60,7 @@ def best_times(channels: int, x: Tensor) -> tuple[float, float]:
         dense.append(microseconds(nn.Sequential(conv, nn.SiLU(inplace=True)), x))
         grouped.append(microseconds(place(Grouped(channels)), x))
         if x.is_cpu and layout == torch.channels_last:
-            dense.append(microseconds(PackedConvSiLU(conv), x))
+            dense.append(microseconds(PackedConv(conv, "swish"), x))
             grouped.append(microseconds(place(PackedGrouped(channels)), x))
     return min(dense), min(grouped)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import inspect
 import io
 import logging
@@ -34,7 +35,7 @@ class Command(NamedTuple):
 
 
 def run_command(program: str, commands: Mapping[str, Command], argv: Sequence[str] | None = None) -> None:
-    argv = list(sys.argv[1:] if argv is None else argv)
+    whole_process, argv = argv is None, list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog=program, epilog=f"`{program} COMMAND --help` lists a command's flags.")
     names = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
     for name, command in commands.items():
@@ -53,6 +54,8 @@ def run_command(program: str, commands: Mapping[str, Command], argv: Sequence[st
     try:
         for ending in handled:
             signal.signal(ending, stop_as_ctrl_c_does)
+        if whole_process:
+            import_for_good(commands[name].module)
         call(f"{program} {name}", commands[name], argv[1:])
     except KeyboardInterrupt as stop:
         with suppress(OSError):  # after SIGHUP there may be no terminal
@@ -111,6 +114,14 @@ def import_users_code(name: str) -> None:
         import_module(name)
     else:
         raise UserError(f"--import: there is no file or module {name}")
+
+
+def import_for_good(module: str) -> None:
+    """Keep the garbage collector off all that an import makes. Searching torch's objects takes a second of each run."""
+    gc.disable()
+    import_module(module)
+    gc.freeze()
+    gc.enable()
 
 
 def keep_freed_memory() -> None:

@@ -7,14 +7,18 @@ import torch
 from distill import Distiller
 from yolo_lite.blocks import fuse
 from yolo_lite.workflow.common.errors import UserError
+from yolo_lite.workflow.common.hardware import fast_dtype
+from yolo_lite.workflow.common.packing import pack
 from yolo_lite.workflow.inference.detector import load_model
 from yolo_lite.yolov8 import YOLO
 
 from .config import TrainConfig
 
 
-def with_teacher(student: YOLO, path: Path, classes: list[str], config: TrainConfig) -> Distiller:
+def with_teacher(student: YOLO, path: Path, classes: list[str], config: TrainConfig, device: torch.device) -> Distiller:
     teacher = fuse(load_teacher(path, classes))
+    if not config.compile:  # which packs by itself
+        pack(teacher, device, fast_dtype(device))
     shared = [stride for stride in student.head.strides if stride in teacher.head.strides]
     if not shared:
         raise UserError(f"the teacher {path} has the strides {teacher.head.strides}, and the student none of them")

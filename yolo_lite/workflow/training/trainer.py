@@ -51,7 +51,7 @@ class Trainer:
         torch.manual_seed(config.seed)
         model = first_model(card, torch.from_numpy(photos.boxes[photos.labels != UNKNOWN]), config)
         require_memory(model, config.batch, photos.tile, ranks.device)
-        network = with_teacher(model, config.teacher, card.classes, config) if config.teacher else model
+        network = with_teacher(model, config.teacher, card.classes, config, ranks.device) if config.teacher else model
         self.objective = Objective(network, config, ranks.device)
         self.ema = EMA(model, config.ema)
         self.optimisers = make_optimisers(
