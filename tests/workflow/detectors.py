@@ -21,7 +21,7 @@ def paint(width, height, objects):
     return picture
 
 
-def find_rectangles(batch):
+def find_rectangles(batch, _conf=0):
     """In place of a network, for what `paint` made: a cell for each object. Class 0 scores 0.905, class 1 0.605."""
     boxes, scores = torch.zeros(len(batch), 256, 4), torch.zeros(len(batch), 256, 2)
     for index, image in enumerate(batch.numpy()):

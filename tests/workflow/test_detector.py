@@ -38,7 +38,7 @@ def said(boxes, scores, shape=(64, 64), size=64, conf=0.25, **settings):
     detector = Detector(
         torch.nn.Identity(), ModelCard("detector", "any", classes, size), "cpu", view="same", **settings
     )
-    detector.network = lambda _: [torch.tensor(np.array(x), dtype=torch.float32)[None] for x in (boxes, scores)]
+    detector.network = lambda *_: [torch.tensor(np.array(x), dtype=torch.float32)[None] for x in (boxes, scores)]
     return detector([torch.zeros(3, *shape, dtype=torch.uint8)], conf)[0]
 
 
@@ -163,6 +163,16 @@ def test_the_fast_network_computes_what_the_model_does(name, dtype, pixels, scor
         torch.testing.assert_close(scores, expected.scores(), atol=score, rtol=0)
 
 
+@torch.no_grad()
+def test_the_fast_network_decodes_just_the_cells_that_are_sure_enough():
+    batch = stack([as_image(texture(seed, (64, 32))) for seed in (8, 9)])
+    expected = lively_model()(batch.permute(0, 3, 1, 2) / 255)
+    best = expected.scores().amax(dim=-1, keepdim=True)
+    conf = best.flatten().quantile(0.5).item()
+    boxes, _ = fastest(lively_model(), torch.device("cpu"), torch.float32)(batch, conf)
+    torch.testing.assert_close(boxes, expected.boxes() * (best >= conf), atol=0.01, rtol=0)
+
+
 @pytest.mark.parametrize("fault", ["disabled", "missing"])
 @torch.no_grad()
 def test_prediction_runs_on_plain_layers_without_the_private_operators(monkeypatch, fault):
@@ -204,7 +214,7 @@ def test_a_tile_is_as_large_as_a_training_photo():
     detector, objects = exact_detector(64), [(0, 20, 20, 60, 60)]
     detector.card = dataclasses.replace(detector.card, photo_size=256)
     shapes, find = [], detector.network
-    detector.network = lambda batch: shapes.append(batch.shape) or find(batch)
+    detector.network = lambda batch, _: shapes.append(batch.shape) or find(batch)
     assert rows(detect_tiled(detector, as_image(paint(512, 256, objects)))) == objects
     assert shapes == [(1, 64, 128, 3)]
 
@@ -215,7 +225,7 @@ def test_bands_give_one_box_for_each_object_across_seams(survey, monkeypatch):
     width, height, objects = SURVEYS.get(survey, sheet)
     monkeypatch.setattr(bands, "BAND_PIXELS", 0)
     detector, shapes = exact_detector(), []
-    detector.network = lambda batch, find=detector.network: shapes.append(batch.shape) or find(batch)
+    detector.network = lambda batch, _, find=detector.network: shapes.append(batch.shape) or find(batch)
     if survey != "a sheet":  # a narrow band may be long, so make these as a file of one shape would
         detector.fixed_shape = 64 if height <= 64 else 256, 64 if width <= 64 else 256
     assert rows(detect_tiled(detector, as_image(paint(width, height, objects)))) == sorted(objects)

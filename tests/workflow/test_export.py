@@ -113,9 +113,9 @@ def run_in(runtime, file, batch):
         return [torch.cat(parts) for parts in zip(*results)]
     if runtime == "openvino" and not importlib.util.find_spec("openvino"):
         pytest.skip("needs the openvino extra")
-    network = Detector.load(file, runtime).network
-    assert network.shape == ((64, 96) if "fixed" in file.name else None)
-    return network(batch)
+    detector = Detector.load(file, runtime)
+    assert detector.fixed_shape == ((64, 96) if "fixed" in file.name else None)
+    return detector.network(batch, 0)
 
 
 @pytest.mark.parametrize("runtime", ["cpu", "openvino", "opencv"])

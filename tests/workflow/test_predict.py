@@ -17,7 +17,7 @@ from tests.workflow.detectors import CLASSES, paint, rows
 from tests.workflow.passes import TWO, exact_weights, predict, read, refusal, write_video
 from yolo_lite import load_dataset
 from yolo_lite.__main__ import main
-from yolo_lite.workflow.common import sources
+from yolo_lite.workflow.common import sources, threads
 from yolo_lite.workflow.common.threads import map_ahead
 from yolo_lite.workflow.inspection import labelling
 
@@ -235,6 +235,7 @@ def test_only_a_few_images_are_in_memory_at_a_time(tmp_path, monkeypatch, exact_
 
     monkeypatch.setattr(sources, "read_image", counting)
     exact_weights.batch_pixels = 2 * 64 * 32
+    monkeypatch.setattr(threads, "CHUNK_PIXELS", 64 * 32)
     assert len(predict("in")) == 120 and max(counts) < 25
 
 
@@ -249,5 +250,14 @@ def test_names_stay_text_in_the_csv(tmp_path, exact_weights):
 def test_nothing_is_read_past_a_large_item_until_it_is_done():
     taken = []
     items = (taken.append(number) or number for number in range(8))
-    seen = {result: len(taken) for result in map_ahead(abs, items, workers=2, is_large=lambda number: number == 3)}
+    pixels = {**dict.fromkeys(range(8), threads.CHUNK_PIXELS), 3: threads.LARGE + 1}.get
+    seen = {result: len(taken) for result in map_ahead(abs, items, workers=2, pixels=pixels)}
     assert list(seen) == list(range(8)) and seen[0] == 3 and seen[3] == 4
+
+
+@pytest.mark.parametrize(("pixels", "chunk"), [(0, threads.CHUNK_ITEMS), (threads.CHUNK_PIXELS // 4, 4)])
+def test_small_items_go_together_in_order_and_only_so_far_ahead(pixels, chunk):
+    taken = []
+    items = (taken.append(number) or number for number in range(101))
+    seen = {result: len(taken) for result in map_ahead(abs, items, workers=2, pixels=lambda _: pixels)}
+    assert list(seen) == list(range(101)) and max(count - result for result, count in seen.items()) == 3 * chunk

@@ -24,7 +24,7 @@ FLAGS = ["in", "--sequence", "--labels", "--coco"]
 
 
 @pytest.fixture(autouse=True)
-def survey(tmp_path, exact_weights):
+def survey(tmp_path, monkeypatch, exact_weights):
     """Six frames as photos, a video of ten, and one more photo."""
     frames = film(track([0, 1, 0, 0, 1]), [0, 15, 30, 45, 60, 75, 60, 45, 60, 80])
     for number, frame in enumerate(frames[:6]):
@@ -32,6 +32,7 @@ def survey(tmp_path, exact_weights):
     write_video("in/b.mov", frames)
     save(frames[0], tmp_path / "in/c.png")
     exact_weights.batch_pixels = 1
+    monkeypatch.setattr("yolo_lite.workflow.common.threads.CHUNK_ITEMS", 1)  # or these few frames would go as one
 
 
 def contents(out):
@@ -46,7 +47,7 @@ def at_frame(exact_weights, number, action):
     """Do `action` when the network gets that frame. Returns a count of the frames that it gets."""
     count = itertools.count()
 
-    def network(batch):
+    def network(batch, _conf):
         if next(count) == number:
             action()
         return find_rectangles(batch)

@@ -108,7 +108,7 @@ def near_sighted(longest, **card):
     exact = exact_detector()
     detector = Detector(torch.nn.Identity(), replace(exact.card, **card), "cpu")
 
-    def network(batch):
+    def network(batch, _conf=0):
         boxes, scores = find_rectangles(batch)
         sides = (boxes[..., 2:] - boxes[..., :2]).amax(dim=-1, keepdim=True)
         for index, cell in scores.any(dim=-1).nonzero().tolist():
@@ -138,7 +138,7 @@ def test_a_large_photo_may_be_the_same_view_or_a_wider_one_and_a_flag_settles_it
 
 def test_once_a_cameras_view_is_known_each_of_its_photos_is_searched_once():
     detector, calls = near_sighted(40, photo_size=64), []
-    detector.network = lambda batch, find=detector.network: calls.append(len(batch)) or find(batch)
+    detector.network = lambda batch, _, find=detector.network: calls.append(len(batch)) or find(batch)
     photos = [paint(256, 256, [(0, 40, 40, 160, 160)])] * 5
     detector(photos)
     calls.clear()

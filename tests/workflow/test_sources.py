@@ -93,7 +93,8 @@ def test_a_cut_stack_keeps_its_first_pages(tmp_path, lost):
 
 def test_large_images_are_not_read_ahead(tmp_path, monkeypatch):
     read = []
-    monkeypatch.setattr(module, "AHEAD_PIXELS", 100)
+    monkeypatch.setattr("yolo_lite.workflow.common.threads.CHUNK_PIXELS", 100)
+    monkeypatch.setattr("yolo_lite.workflow.common.threads.LARGE", 100)
     monkeypatch.setattr(module, "read_image", read.append)
     for count, _ in enumerate(Sources([save(flat(0), tmp_path / f"{n}.png") for n in range(6)]), start=1):
         assert len(read) == count

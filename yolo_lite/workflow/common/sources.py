@@ -20,7 +20,6 @@ from .threads import map_ahead
 from .video import is_video, read_video
 
 log = logging.getLogger(__name__)
-AHEAD_PIXELS = 25_000_000  # a larger image is decoded only when its turn comes, so that several never wait in memory
 
 
 class Frame(NamedTuple):
@@ -76,23 +75,22 @@ class Sources:
         yield from self.stream(self.files[self.files.index(file) + 1 :])
 
     def stream(self, files: Iterable[str]) -> Iterator[Frame]:
-        for frames in map_ahead(self.frames, files):
+        for frames in map_ahead(self.frames, self.sized(files), pixels=lambda sized: sized[1]):
             yield from frames
 
-    def frames(self, file: str) -> Iterable[Frame]:
-        """A photo is decoded now. Whatever is larger is decoded as the result is iterated."""
-        if is_video(file):
-            return self.numbered(file)
-        with self.reporting():
-            pages, height, width = stack_shape(self.root / file)
-            if pages > 1:
-                return self.numbered(file)
-            return self.still(file) if height * width > AHEAD_PIXELS else list(self.still(file))
-        return []
+    def sized(self, files: Iterable[str]) -> Iterator[tuple[str, int]]:
+        """Each file with its pixels, from its header. A video or a file of several pages has 0."""
+        for file in files:
+            with self.reporting():
+                pages, height, width = (0, 0, 0) if is_video(file) else stack_shape(self.root / file)
+                yield file, height * width if pages == 1 else 0
 
-    def still(self, file: str) -> Iterator[Frame]:
+    def frames(self, sized: tuple[str, int]) -> Iterable[Frame]:
+        """A photo is decoded now, and a video or a stack as the result is iterated."""
+        file, pixels = sized
         with self.reporting():
-            yield Frame(file, read_image(self.root / file))
+            return [Frame(file, read_image(self.root / file))] if pixels else self.numbered(file)
+        return []
 
     def numbered(self, file: str, first: int = 0) -> Iterator[Frame]:
         with self.reporting():

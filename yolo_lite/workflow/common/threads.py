@@ -9,26 +9,40 @@ from typing import TypeVar
 In = TypeVar("In")
 Out = TypeVar("Out")
 WORKERS = min(4, os.cpu_count() or 1)  # threads that decode or encode pictures, which Pillow does without the GIL
+CHUNK_PIXELS, CHUNK_ITEMS = 1_500_000, 16  # small pictures are handed over together, up to either
+LARGE = 20_000_000  # pixels; no other picture is read while such a one is worked on
 
 
 def map_ahead(
     function: Callable[[In], Out],
     items: Iterable[In],
     workers: int = WORKERS,
-    is_large: Callable[[In], bool] = lambda _: False,
+    pixels: Callable[[In], int] = lambda _: CHUNK_PIXELS,
 ) -> Iterator[Out]:
-    """`map` on threads, in order, never more than `workers` items ahead of its reader.
+    """`map` on threads, in order, never more than `workers` chunks ahead of its reader.
 
-    A large item waits for the others and runs on the reader's own thread, which can reuse the memory that it has freed.
+    One by one, small items would keep the threads waiting for each other. A large item waits for the others and runs
+    on the reader's own thread, which can reuse the memory that it has freed.
     """
     with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Out]] = deque()
-        for item in items:
-            if not (large := is_large(item)):
-                pending.append(pool.submit(function, item))
+        pending: deque[Future[list[Out]]] = deque()
+        for chunk in chunks(items, pixels):
+            large = [chunk.pop()] if pixels(chunk[-1]) > LARGE else []
+            pending.append(pool.submit(list, map(function, chunk)))
             while len(pending) > (0 if large else workers):
-                yield pending.popleft().result()
-            if large:
-                yield function(item)
+                yield from pending.popleft().result()
+            yield from map(function, large)
         while pending:
-            yield pending.popleft().result()
+            yield from pending.popleft().result()
+
+
+def chunks(items: Iterable[In], pixels: Callable[[In], int]) -> Iterator[list[In]]:
+    """Each ends with the item that fills it."""
+    chunk: list[In] = []
+    for item in items:
+        chunk.append(item)
+        if sum(map(pixels, chunk)) >= CHUNK_PIXELS or len(chunk) == CHUNK_ITEMS:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk

@@ -1,6 +1,6 @@
 """`Detector`: images in, boxes out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from yolo_lite.workflow.common.arrays import ImageLike, as_image
 from yolo_lite.workflow.common.errors import UserError
@@ -20,7 +19,7 @@ from yolo_lite.workflow.graphs import graphs
 from yolo_lite.yolov8 import YOLO
 
 from .bands import Piece, pieces
-from .deployed import fastest
+from .deployed import Network, fastest
 from .fitting import Fitted, Shape, input_shape, stack
 from .selection import CONF, Conf, Detections, Found, candidates, parse_conf, select, thresholds
 from .views import View, Views
@@ -60,15 +59,15 @@ class Detector:
                 card = replace(card, **{name: value})  # type: ignore[arg-type]
         self.card, self.classes, self.size = card, card.classes, card.size
         self.views = Views(card, view, lambda fitted: next(self.detect_fitted([fitted], 0.05))["scores"].numpy())
-        self.network: Callable[[Tensor], Sequence[Tensor]]
+        self.network: Network
         if isinstance(model, OnnxModel | OpenVinoModel):
-            self.device, self.network = torch.device("cpu"), model
+            self.device, self.network = torch.device("cpu"), lambda images, _: model(images)
             if str(device or "cpu") != "cpu" or dtype:
                 raise UserError("an .onnx file runs on the CPU as it was exported; choose no device or precision")
         else:
             self.device = choose_device(None if device is None else str(device))
             self.network = fastest(model, self.device, dtype)
-        self.fixed_shape: Shape | None = getattr(self.network, "shape", None)
+        self.fixed_shape: Shape | None = getattr(model, "shape", None)
         self.batch_pixels = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
 
     @classmethod
@@ -127,11 +126,12 @@ class Detector:
                 alike.setdefault((shape, piece.core and len(alike)), []).append((index, piece))
 
         found: list[list[Found]] = [[] for _ in batch]
+        conf = float(limits.min())
         for (shape, _), group in alike.items():
-            outputs = self.network(stack([piece.image for _, piece in group], shape).to(self.device))
+            outputs = self.network(stack([piece.image for _, piece in group], shape).to(self.device), conf)
             for (index, piece), boxes, scores in zip(group, *(output.cpu().numpy() for output in outputs)):
                 require_finite_outputs(np.isfinite(boxes).all() and np.isfinite(scores).all(), self.card)
-                found[index].append(candidates(boxes, scores, piece, limits.min()))
+                found[index].append(candidates(boxes, scores, piece, conf))
         return [select(parts, limits, self.card) for parts in found]
 
 

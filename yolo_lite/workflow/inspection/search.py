@@ -22,8 +22,6 @@ from .labelling import FAINT, worth, write_sample
 from .motion import Camera
 from .pictures import Films, drawn, film_sized, frame_name, save
 
-LARGE = 20_000_000  # pixels; no other photo is read while such a one is drawn
-
 
 @dataclass
 class Search:
@@ -50,7 +48,7 @@ class Search:
             total = None if any(map(is_video, self.sources.files)) else len(self.sources.files)
             shown = tqdm(frames, total=total, initial=self.done, unit="image", leave=False, disable=None)
             noted = (self.note(frame, found) for frame, found in self.detect(shown))
-            self.record(map_ahead(self.render, noted, is_large=lambda job: job[0].image[0].numel() > LARGE))
+            self.record(map_ahead(self.render, noted, pixels=lambda job: job[0].image.numel() // 3))
         except OSError as error:
             self.films.close(error)
             raise
