@@ -59,6 +59,15 @@ PLANS: dict[str, dict[str, Any]] = {
         "lite-unlabelled": "distill --size 192 --epochs 100 --recipe lite --unlabelled {out}/unlabelled "
         "--teacher {out}/backbone-0/best.safetensors",
     },
+    "crowded": {
+        "peer": {"epochs": 30},
+        "peer-coco": {"epochs": 30, "coco": True},
+        "yolov8n": "train --size 192 --epochs 30",
+        "lite-short": "train --size 192 --epochs 11 --model lite --validations 2",
+        "lite": "train --size 192 --epochs 60 --model lite",
+        "lite-distilled": f"distill --size 192 --epochs 60 --recipe lite --teacher {TEACHER}",
+        "init-short": "train --size 192 --epochs 12 --init {coco} --validations 3",
+    },
     "bolts": {
         "peer-coco": {"epochs": 100, "coco": True, "time": FIVE_MINUTES},
         "peer-sliced": {"epochs": 100, "coco": True, "time": FIVE_MINUTES, "sliced": True},
@@ -126,7 +135,7 @@ def run_row(row: Any, seed: int, out: Path, size: int, coco: Path | None) -> Tim
 
 
 def main(
-    plan: Literal["steel", "rail", "few", "bolts"],
+    plan: Literal["steel", "rail", "few", "crowded", "bolts"],
     data: Path,
     /,
     out: Path,
