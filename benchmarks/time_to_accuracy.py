@@ -25,6 +25,7 @@ from yolo_lite import load_dataset
 
 BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 TEACHER = "{out}/yolov8n-0/best.safetensors"
+UNLABELLED = "distill --size 192 --epochs 160 --recipe lite --unlabelled {out}/unlabelled"
 FIVE_MINUTES = 2 * 5 / 60 / CORES  # of two cores, in hours
 
 # A row is the peer's options, or our command. {out} is DIR, and {coco} the COCO weights, converted.
@@ -56,8 +57,9 @@ PLANS: dict[str, dict[str, Any]] = {
         "peer-coco": {"epochs": 100, "coco": True},
         "lite": "train --size 192 --epochs 200 --model lite",
         "backbone": f"train --size 192 --epochs 80 --backbone {BACKBONE}",
-        "lite-unlabelled": "distill --size 192 --epochs 100 --recipe lite --unlabelled {out}/unlabelled "
-        "--teacher {out}/backbone-0/best.safetensors",
+        "lite-unlabelled": f"{UNLABELLED} --teacher {{out}}/backbone-0/best.safetensors",
+        "init": "train --size 192 --epochs 40 --init {coco}",
+        "lite-unlabelled-coco": f"{UNLABELLED} --teacher {{out}}/init-0/best.safetensors",
     },
     "crowded": {
         "peer": {"epochs": 30},

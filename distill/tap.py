@@ -17,9 +17,13 @@ class Tap:
 
     def __init__(self, model: nn.Module, names: Sequence[str]) -> None:
         self.model, self.names = model, names
-        self.modules = {name: model.get_submodule(name.partition("[")[0]) for name in names}
+        self.modules()  # a wrong name fails now
         self.attached = False
         self.seen: dict[str, Tensor | dict[str, Tensor]] = {}
+
+    def modules(self) -> dict[str, nn.Module]:
+        """Looked up afresh, since a layer may have been replaced by a faster one."""
+        return {name: self.model.get_submodule(name.partition("[")[0]) for name in self.names}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, list[Any]]:
         hooks = self.attach()  # for this call only, unless they are there already
@@ -39,7 +43,7 @@ class Tap:
         if self.attached:
             return []
         self.attached = True
-        return [module.register_forward_hook(partial(self.keep, name)) for name, module in self.modules.items()]
+        return [module.register_forward_hook(partial(self.keep, name)) for name, module in self.modules().items()]
 
     def keep(self, name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         given = tensors_in(output, name.partition("[")[0])

@@ -16,6 +16,7 @@ MODULES = {
     for package in ("yolo_lite", "boltnet", "distill")
     for path in sorted((ROOT / package).rglob("*.py"))
 }
+SCRIPTS = [*sorted(ROOT.glob("benchmarks/*.py")), ROOT / "docs/figures.py"]
 FRONT_DOORS = {"yolo_lite.__init__", "yolo_lite.__main__", "boltnet.__init__", "boltnet.__main__"}
 MATHEMATICS = [name for name in MODULES if ".workflow." not in name and name not in FRONT_DOORS]
 
@@ -76,3 +77,15 @@ def test_every_public_name_resolves_to_what_type_checkers_are_told(package):
     assert sorted(door.__all__) == sorted(told)
     for name, module in told.items():
         assert getattr(door, name) is getattr(import_module(module), name), name
+
+
+@pytest.mark.parametrize(
+    "script", [*sorted(ROOT.glob("benchmarks/*.py")), ROOT / "docs/figures.py"], ids=lambda p: p.name
+)
+def test_what_a_script_imports_from_the_project_exists(script):
+    """No test runs these scripts, and most need the peer."""
+    for node in ast.walk(ast.parse(script.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and within(node.module, "yolo_lite", "boltnet", "distill"):
+            names = [alias.name for alias in node.names]
+            module = __import__(node.module, fromlist=names)  # which also loads submodules of those names
+            assert [name for name in names if not hasattr(module, name)] == []

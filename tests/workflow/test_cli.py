@@ -1,5 +1,6 @@
 """How a command ends: one line for the user's mistake, and a traceback for ours."""
 
+import gc
 import os
 import signal
 
@@ -42,3 +43,17 @@ def test_a_mistake_a_lack_of_memory_or_a_signal_ends_with_one_line(monkeypatch, 
 def test_a_bug_ends_with_its_traceback(monkeypatch):
     with pytest.raises(ValueError, match="invalid literal"):
         ending(monkeypatch, lambda: int("x"))
+
+
+def test_a_process_of_its_own_keeps_collecting_garbage_but_not_among_its_imports(monkeypatch):
+    def command() -> None:
+        """Stands in for a command."""
+        states.append((gc.isenabled(), gc.get_freeze_count() > 0))
+
+    states = []
+    monkeypatch.setattr(check, "check", command)
+    monkeypatch.setattr("sys.argv", ["yolo-lite", "check"])
+    main(["check"])
+    main()
+    gc.unfreeze()
+    assert states == [(True, False), (True, True)]

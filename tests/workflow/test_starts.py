@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 import socket
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,9 +13,11 @@ from PIL import Image
 from torch.testing import assert_close
 
 from tests.workflow.dataset_files import texture
+from tests.workflow.detectors import lively_model
 from tests.workflow.tiny import config, tiny, trainer, write_squares
 from yolo_lite import DetectionLoss, Detector, ModelCard, Targets, build_model, load_model, save_weights, train
 from yolo_lite.__main__ import main
+from yolo_lite.workflow.common import packing
 from yolo_lite.workflow.common.data.splits import training_splits
 from yolo_lite.workflow.common.learning import memory
 from yolo_lite.workflow.training import run, unlabelled
@@ -43,7 +46,21 @@ def test_weights_record_their_graphs_arguments_and_init_keeps_graph_and_scale_at
         {"widths": [8, 8, 16, 24], "activation": "hardswish"},
     )
     assert isinstance(model.backbone.stem.act, torch.nn.Hardswish) and model.backbone.stem.conv.out_channels == 8
-    assert settings(tmp_path / "two")["lr"] < settings(tmp_path / "one")["lr"]
+    assert [settings(tmp_path / name)["lr"] for name in ("one", "two")] == [0.01, 0.001]
+
+
+@pytest.mark.parametrize("name", ["lite", "yolov8n"])
+def test_a_teacher_on_packed_kernels_teaches_what_its_plain_layers_do(squares, tmp_path, monkeypatch, name):
+    save_weights(path := tmp_path / "t.safetensors", lively_model(name), replace(CARD, model=name))
+
+    def terms():
+        taught = trainer(squares, model="lite", teacher=path, unlabelled=("adds the soft term",))
+        return taught.objective(next(taught.batches(0)))
+
+    packed = terms()
+    monkeypatch.setattr(packing, "can_pack", lambda: False)
+    assert packed.count_nonzero() == 6
+    assert_close(packed, terms(), rtol=0.05, atol=0)
 
 
 @pytest.mark.parametrize(

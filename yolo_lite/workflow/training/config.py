@@ -10,7 +10,7 @@ from yolo_lite.models import MODELS
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.weights import MAX_SIZE
 
-LR, FINE_TUNING_LR = 5e-3, 1e-3
+LR, LITE_LR, FINE_TUNING_LR = 5e-3, 1e-2, 1e-3
 PRETRAINED_SHARE = 0.2  # of the learning rate, for a pretrained backbone
 
 
@@ -50,7 +50,7 @@ class TrainConfig:
     optimiser: Literal["muon", "adamw"] = "muon"
     """muon is Muon on the hidden convolutions and AdamW on the rest."""
     lr: float | None = None
-    """The highest learning rate. By default 0.005, or 0.001 with --init. A pretrained backbone gets a fifth."""
+    """The highest learning rate. By default 0.005, 0.01 for lite, or 0.001 with --init. A --backbone gets a fifth."""
     bias_boost: float = 4.0
     """Biases and norms learn this many times as fast."""
     momentum: float = 0.9

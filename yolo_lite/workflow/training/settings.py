@@ -15,7 +15,7 @@ from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.weights import ModelCard, load_weights
 from yolo_lite.workflow.inference.fitting import STRIP
 
-from .config import FINE_TUNING_LR, LR, TrainConfig
+from .config import FINE_TUNING_LR, LITE_LR, LR, TrainConfig
 from .scale import Scale, choose_overlaps, choose_scale
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ def complete(config: TrainConfig, data: Dataset, earlier: dict[str, Any]) -> tup
         log.info(
             "Photos are not flipped, since a mirror would change the classes %s. --flip 0.5 flips them.", one_sided
         )
-    defaults = {"lr": FINE_TUNING_LR if init else LR, "flip": 0.0 if one_sided else 0.5}
+    lr = FINE_TUNING_LR if init else LITE_LR if model == "lite" and not config.backbone else LR
+    defaults = {"lr": lr, "flip": 0.0 if one_sided else 0.5}
     chosen = {name: earlier.get(name, value) for name, value in defaults.items() if getattr(config, name) is None}
     iou, iou_across = choose_overlaps(data.samples)
     card = ModelCard("detector", model, data.classes, seed=config.seed, arguments=arguments, **scale._asdict())

@@ -17,14 +17,15 @@ from .config import TrainConfig
 
 def with_teacher(student: YOLO, path: Path, classes: list[str], config: TrainConfig, device: torch.device) -> Distiller:
     teacher = fuse(load_teacher(path, classes))
-    if not config.compile:  # which packs by itself
-        pack(teacher, device, fast_dtype(device))
     shared = [stride for stride in student.head.strides if stride in teacher.head.strides]
     if not shared:
         raise UserError(f"the teacher {path} has the strides {teacher.head.strides}, and the student none of them")
     features = {student.feature_taps()[s]: teacher.feature_taps()[s] for s in shared if "cwd" in config.method}
     logits = {student.logit_taps()[s]: teacher.logit_taps()[s] for s in shared if config.method == "cwd+"}
-    return Distiller(student, teacher, torch.zeros(1, 3, 64, 64), features, logits, config.tau)
+    distiller = Distiller(student, teacher, torch.zeros(1, 3, 64, 64), features, logits, config.tau)
+    if not config.compile:  # which chooses its own kernels
+        pack(teacher, device, fast_dtype(device))
+    return distiller
 
 
 def load_teacher(path: Path, classes: list[str]) -> YOLO:
