@@ -39,7 +39,7 @@ PLANS: dict[str, dict[str, Any]] = {
         "lite-distilled": f"distill --size 192 --epochs 60 --recipe lite --teacher {TEACHER}",
         "init-short": "train --size 192 --epochs 12 --init {coco} --validations 3",
         "init": "train --size 192 --epochs 30 --init {coco}",
-        "backbone": f"train --size 192 --epochs 30 --backbone {BACKBONE}",
+        "backbone": f"train --size 192 --epochs 20 --backbone {BACKBONE}",
     },
     "rail": {
         "peer": {"epochs": 100},

@@ -79,9 +79,7 @@ def test_every_public_name_resolves_to_what_type_checkers_are_told(package):
         assert getattr(door, name) is getattr(import_module(module), name), name
 
 
-@pytest.mark.parametrize(
-    "script", [*sorted(ROOT.glob("benchmarks/*.py")), ROOT / "docs/figures.py"], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_what_a_script_imports_from_the_project_exists(script):
     """No test runs these scripts, and most need the peer."""
     for node in ast.walk(ast.parse(script.read_bytes())):

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from torch.utils._pytree import tree_map
 from tests.workflow.tiny import tiny, trainer
 from yolo_lite import load_dataset
 from yolo_lite.criterion import box_loss_names
+from yolo_lite.workflow.common import packing
 from yolo_lite.workflow.common.weights import ModelCard, load_weights, save_weights
 from yolo_lite.workflow.training.config import RECIPES
 
@@ -26,7 +28,8 @@ def teacher(tmp_path):
 
 
 @pytest.mark.parametrize("box_loss", box_loss_names())
-def test_the_loss_and_its_gradients_need_no_value_from_the_device(squares, teacher, box_loss):
+def test_the_loss_and_its_gradients_need_no_value_from_the_device(squares, teacher, monkeypatch, box_loss):
+    monkeypatch.setattr(packing, "can_pack", lambda: False)  # as on a GPU
     made = trainer(squares, box_loss=box_loss, teacher=teacher, method="cwd+soft", noise=0.1)
     objective = made.objective.to("meta")  # tensors there have shapes but no values, so a read would raise
     objective.half_precision = False
@@ -38,9 +41,20 @@ def test_the_loss_and_its_gradients_need_no_value_from_the_device(squares, teach
     assert all(weight.grad is not None for weight in objective.parameters() if weight.requires_grad)
 
 
+@pytest.mark.parametrize("box_loss", ["ciou", "wiou"])
+@pytest.mark.parametrize("background", [False, True])
+def test_leaving_out_the_unseen_boxes_on_a_cpu_changes_no_loss(squares, box_loss, background):
+    short, padded = (trainer(squares, box_loss=box_loss) for _ in range(2))
+    padded.objective.config = replace(padded.config, compile=True)
+    batch = next(short.batches(0))
+    batch.targets.valid.logical_and_(torch.tensor(not background))
+    assert_close(terms := short.objective(batch), padded.objective(batch))
+    terms.sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in short.objective.parameters())
+
+
 def test_the_forward_pass_compiles_whole_and_once_for_each_set_of_shapes(squares, teacher):
-    made, graphs = trainer(squares, teacher=teacher, box_loss="wiou"), []
-    made.objective.network.keep_hooks()
+    made, graphs = trainer(squares, teacher=teacher, box_loss="wiou", compile=True), []
     made.objective.compile(fullgraph=True, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
     assert math.isfinite(made.train_epoch(0)["cwd"])  # two mosaics with different boxes
     assert len(graphs) == 1

@@ -10,7 +10,7 @@ from tests.workflow.tiny import tiny
 from yolo_lite.__main__ import main
 from yolo_lite.models import MODELS
 from yolo_lite.workflow.common.learning import optimisers
-from yolo_lite.workflow.training import run, step
+from yolo_lite.workflow.training import run, step, teacher
 
 
 def train(flags):
@@ -18,7 +18,7 @@ def train(flags):
         patch.setitem(MODELS, "tiny", tiny)
         patch.setattr(F, "batch_norm", lambda x, _mean, _var, w=None, b=None, *_, **__: F.group_norm(x, 1, w, b))
         patch.setattr(run, "draw_run", lambda *_: None)
-        for module in (step, optimisers):
+        for module in (step, teacher, optimisers):
             patch.setattr(module, "fast_dtype", lambda _: torch.float32)
         settings = "--model tiny --box-loss wiou --size 64 --batch 4 --epochs 2 --lr 1e-3 --device cpu"
         main(["train", *flags, *settings.split()])

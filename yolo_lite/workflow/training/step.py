@@ -1,7 +1,7 @@
 """The training step. It is the only one: CPU or GPU, with a teacher or without, in one process or many.
 
-Its shapes are fixed, it has no loop over images or boxes, and it reads nothing back from the device. So a GPU can
-replay it as a CUDA graph, and `torch.compile` can take its forward pass whole.
+It has no loop over images or boxes. Where a GPU replays it as a CUDA graph, or `torch.compile` takes its forward pass
+whole, its shapes are fixed and it reads nothing back from the device.
 """
 
 from typing import cast
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from distill import Distiller
+from yolo_lite.assigner import Targets
 from yolo_lite.criterion import DetectionLoss
 from yolo_lite.soft_targets import on_levels, soft_target_loss
 from yolo_lite.workflow.common.hardware import fast_dtype
@@ -34,6 +35,8 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         config = self.config
         images, targets, unknown = augment(batch, config)  # (B, 3, H, W), and T padded boxes
+        if images.is_cpu and not config.compile:  # a mosaic shows a quarter of its boxes, and a CPU pays for each
+            targets = Targets(*(field[targets.valid] for field in targets))
         shape = images.shape[2:]
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.half_precision, cache_enabled=False):
             output = self.network(images)  # every loss widens this to float32
