@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import av
@@ -120,12 +121,13 @@ def test_an_interrupt_at_any_line_leaves_whole_files_and_can_be_resumed():
 class Filling(io.FileIO):
     """A file on a disk that has only so many bytes left."""
 
-    room = 0
+    room, lock = 0, threading.Lock()  # pictures are written on several threads
 
     def write(self, data):
-        if len(data) and not Filling.room:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        Filling.room -= (count := super().write(bytes(data)[: Filling.room]))
+        with self.lock:
+            if len(data) and not Filling.room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            Filling.room -= (count := super().write(bytes(data)[: Filling.room]))
         return count
 
 

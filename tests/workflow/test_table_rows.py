@@ -10,8 +10,9 @@ from yolo_lite import TABLES, ModelCard, save_weights
 
 
 @pytest.fixture
-def terms(quick, squares, tmp_path):
+def terms(quick, squares, tmp_path, monkeypatch):
     """For a row: its step's CWD and L2 terms, and the adapted and normalised maps that CWD compared."""
+    monkeypatch.setattr("yolo_lite.workflow.training.teacher.fast_dtype", lambda _: torch.float32)
     teacher = tmp_path / "teacher.safetensors"
     save_weights(teacher, tiny(2), ModelCard("detector", "tiny", ["red", "blue"], 64))
 
