@@ -61,15 +61,6 @@ PLANS: dict[str, dict[str, Any]] = {
         "init": "train --size 192 --epochs 40 --init {coco}",
         "lite-unlabelled-coco": f"{UNLABELLED} --teacher {{out}}/init-0/best.safetensors",
     },
-    "crowded": {
-        "peer": {"epochs": 30},
-        "peer-coco": {"epochs": 30, "coco": True},
-        "yolov8n": "train --size 192 --epochs 30",
-        "lite-short": "train --size 192 --epochs 11 --model lite --validations 2",
-        "lite": "train --size 192 --epochs 60 --model lite",
-        "lite-distilled": f"distill --size 192 --epochs 60 --recipe lite --teacher {TEACHER}",
-        "init-short": "train --size 192 --epochs 12 --init {coco} --validations 3",
-    },
     "bolts": {
         "peer-coco": {"epochs": 100, "coco": True, "time": FIVE_MINUTES},
         "peer-sliced": {"epochs": 100, "coco": True, "time": FIVE_MINUTES, "sliced": True},
@@ -77,6 +68,7 @@ PLANS: dict[str, dict[str, Any]] = {
         "yolov8n": "train",
     },
 }
+PLANS["crowded"] = PLANS["steel"]  # unchanged, since nothing is tuned on it
 
 
 def keep_few(data: Path, unlabelled: Path, count: int = 100) -> None:
