@@ -178,6 +178,23 @@ def test_int8_stays_close_to_float(files, device):
     assert "openvino_telemetry" not in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("openvino"), reason="needs the openvino extra")
+def test_ctrl_c_does_not_crash_a_program_that_has_dropped_two_openvino_detectors(files):
+    program = """if True:
+        import gc, signal, sys, numpy, yolo_lite
+        signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
+        detectors = [yolo_lite.Detector.load(sys.argv[1], "openvino") for _ in range(2)]
+        for detector in detectors:
+            detector([numpy.zeros((64, 64, 3), "uint8")])
+        while detectors:
+            del detectors[0]
+            detector = gc.collect()
+        signal.raise_signal(signal.SIGINT)
+    """
+    ended = subprocess.run([sys.executable, "-c", program, files / "int8.onnx"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (0, "interrupted\n"), ended.stderr
+
+
 def test_int8_runs_on_integers_up_to_the_last_layers(files, tmp_path):
     onnx.checker.check_model(files / "int8.onnx", full_check=True)
     onnxruntime = import_onnxruntime()

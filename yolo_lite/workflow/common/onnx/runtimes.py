@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -43,7 +43,7 @@ class OpenVinoModel:
     """The same in OpenVINO, which runs int8 faster, but only after half a second of compiling for each image shape."""
 
     def __init__(self, path: str | Path, kind: Kind) -> None:
-        self.core = import_openvino().Core()
+        self.core = openvino_core()
         with reading(path) as content:
             model = require("onnx", "openvino").load_from_string(content)
         self.card = ModelCard.read({entry.key: entry.value for entry in model.metadata_props}, Path(path), kind)
@@ -74,6 +74,12 @@ class OpenVinoModel:
                 memory[0] = image  # quicker than pointing the request at other memory
                 results.append(request.infer().to_tuple())
         return joined(results)
+
+
+@cache
+def openvino_core() -> Any:
+    """The only one. Each swaps the stack that signals run on, so that Ctrl-C can crash a process that dropped two."""
+    return import_openvino().Core()
 
 
 def fixed_shape(sides: Sequence[int | str | None], kind: Kind) -> tuple[int, int] | None:
