@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from tests.workflow.dataset_files import texture
@@ -19,7 +20,9 @@ from yolo_lite import DetectionLoss, Detector, ModelCard, Targets, build_model, 
 from yolo_lite.__main__ import main
 from yolo_lite.workflow.common import packing
 from yolo_lite.workflow.common.data.splits import training_splits
+from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.learning import memory
+from yolo_lite.workflow.graphs import build_graph, find_pretrained
 from yolo_lite.workflow.training import run, unlabelled
 from yolo_lite.workflow.training.augment import augment
 from yolo_lite.workflow.training.batches import Sampler
@@ -170,6 +173,22 @@ def test_a_pretrained_backbone_starts_from_its_folder_and_its_weights_load_witho
     first = next(p for p in source.parameters() if p.ndim == 4)
     assert_close(next(p for p in model.backbone.pretrained.parameters() if p.ndim == 4), first)
     assert len(Detector.load(tmp_path / "run/best.safetensors")([texture(0, (64, 40))], conf=0)[0]["boxes"])
+
+
+@pytest.mark.parametrize("architecture", ["test_resnet", "mobilenetv3_small_050"])  # timm is strict about the first
+@pytest.mark.parametrize("fault", ["saved inside a wrapper", "cut short"])
+def test_a_folder_whose_tensors_do_not_load_is_refused(tmp_path, caplog, architecture, fault):
+    timm = pytest.importorskip("timm")
+    source, file = timm.create_model(architecture), tmp_path / "model.safetensors"
+    timm.models.save_for_hf(source, tmp_path, safe_serialization=True)
+    build_graph("lite", 2, *find_pretrained(str(tmp_path)))
+    assert not caplog.text  # such as of the classifier's tensors, which a backbone has no use for
+    if fault == "cut short":
+        file.write_bytes(file.read_bytes()[:-100])
+    else:
+        save_file(source.state_dict(prefix="encoder."), file)
+    with pytest.raises(UserError, match=f"model.safetensors does not hold the tensors of {architecture}"):
+        build_graph("lite", 2, *find_pretrained(str(tmp_path)))
 
 
 def test_a_weights_file_cannot_name_a_backbone_to_download(tmp_path):

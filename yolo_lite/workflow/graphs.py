@@ -1,12 +1,16 @@
 """Every graph that weights can name: one of `MODELS`, on its own backbone or on one of timm's."""
 
 import json
+import logging
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from yolo_lite.blocks import SPPF, Conv
@@ -45,10 +49,9 @@ class TimmBackbone(nn.Module):
         if not timm.is_model(architecture) or ":" in architecture:  # "hf-hub:..." would make a weights file download
             raise UserError(f"timm has no architecture {architecture!r}")
         is_vit = timm.model_entrypoint(architecture).__module__.endswith((".vision_transformer", ".deit"))
-        options: dict[str, Any] = {"dynamic_img_size": True} if is_vit else {}
-        if start:
-            options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(start), "custom_load": False}}
-        self.pretrained = timm.create_model(architecture, features_only=True, **options)
+        options = {"dynamic_img_size": True} if is_vit else {}
+        create = partial(timm.create_model, architecture, features_only=True, **options)
+        self.pretrained = with_tensors(create, architecture, start) if start else create()
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(self.pretrained.pretrained_cfg[name]).view(3, 1, 1))
 
@@ -75,6 +78,18 @@ class TimmBackbone(nn.Module):
         maps = [adapter(maps[i]) for adapter, i in zip(self.adapters, self.chosen)]
         sizes = [(height // stride, width // stride) for stride in self.strides]
         return [x if x.shape[2:] == size else F.interpolate(x, size, mode="bilinear") for x, size in zip(maps, sizes)]
+
+
+def with_tensors(create: Callable[..., Any], architecture: str, file: Path) -> Any:
+    """What `create` builds, loaded from `file`. timm leaves missing layers random, so then two loads differ."""
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it warns of the classifier's unused tensors
+    load = partial(create, pretrained=True, pretrained_cfg_overlay={"file": str(file), "custom_load": False})
+    with suppress(RuntimeError, SafetensorError):  # other shapes, or a damaged file
+        network = load()
+        with torch.random.fork_rng(devices=[]):
+            if all(map(torch.equal, network.parameters(), load().parameters())):
+                return network
+    raise UserError(f"{file} does not hold the tensors of {architecture} under timm's names, or is damaged")
 
 
 def find_pretrained(name_or_folder: str) -> tuple[str, Path]:
