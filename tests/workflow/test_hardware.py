@@ -51,10 +51,14 @@ def test_bfloat16_is_asked_of_the_chosen_gpu(gpus):
     assert [fast_dtype(torch.device("cuda", index)) for index in (0, 1)] == [torch.float32, torch.bfloat16]
 
 
-def test_a_cpu_needs_the_probe_and_onednn_for_bfloat16(monkeypatch):
+def test_a_cpu_needs_the_probe_onednn_and_avx512_for_bfloat16(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True, raising=False)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     assert fast_dtype(CPU) == torch.bfloat16
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+        assert fast_dtype(CPU) == torch.float32
     with monkeypatch.context() as patch:
         patch.setattr(torch.backends.mkldnn, "enabled", False)
         assert fast_dtype(CPU) == torch.float32

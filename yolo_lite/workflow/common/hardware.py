@@ -32,7 +32,8 @@ def fast_dtype(device: torch.device) -> torch.dtype:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:  # only oneDNN has the kernels. The probe is private, so a release may drop it.
         onednn = device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-        native = bool(onednn) and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+        allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # the probe ignores ATEN_CPU_CAPABILITY
+        native = bool(onednn) and allowed and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native else torch.float32
 
 
