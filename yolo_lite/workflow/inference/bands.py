@@ -30,10 +30,10 @@ class Piece(NamedTuple):
 
     def answers_for(self, boxes: np.ndarray) -> np.ndarray:
         """(n, 4) corners in its own pixels -> (n,) bool."""
-        sides = boxes[:, 2:] - boxes[:, :2]
-        own = (sides.min(axis=1) > 0) & (sides.max(axis=1) >= self.shortest)
+        width, height = boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]  # NumPy is slow along a short axis
+        own = (np.minimum(width, height) > 0) & (np.maximum(width, height) >= self.shortest)
         if self.core:
-            centres = boxes[:, :2] + sides / 2
+            centres = (boxes[:, :2] + boxes[:, 2:]) / 2
             own &= ((centres >= self.core[:2]) & (centres <= self.core[2:])).all(axis=1)
         return own
 

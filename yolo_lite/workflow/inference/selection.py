@@ -27,7 +27,9 @@ class Found(NamedTuple):
     labels: np.ndarray  # (n,)
 
     def only(self, rows: np.ndarray) -> "Found":
-        return Found(self.boxes[rows], self.scores[rows], self.labels[rows])
+        """Those at the indices `rows`, or where they are true."""
+        rows = rows.nonzero()[0] if rows.dtype == bool else rows
+        return Found(self.boxes.take(rows, axis=0), self.scores[rows], self.labels[rows])  # take is the quicker
 
     def surest_first(self) -> "Found":
         return self.only(np.argsort(-self.scores, kind="stable"))
@@ -63,8 +65,8 @@ def candidates(boxes: np.ndarray, scores: np.ndarray, piece: Piece, conf: float)
     if len(places) > (most := MAX_CANDIDATES * math.ceil(height * width / 1e6)):
         places = places[np.argsort(-scores.ravel()[places], kind="stable")[:most]]
     cells, labels = np.divmod(places, scores.shape[1])
-    inside = np.minimum(np.maximum(boxes[cells], 0), np.array([width, height] * 2, dtype=np.float32))
-    return Found((inside + piece.origin) * piece.scale, scores[cells, labels], labels).only(piece.answers_for(inside))
+    inside = np.minimum(np.maximum(boxes.take(cells, axis=0), 0), np.array([width, height] * 2, dtype=np.float32))
+    return Found((inside + piece.origin) * piece.scale, scores.take(places), labels).only(piece.answers_for(inside))
 
 
 def select(parts: Sequence[Found], limits: np.ndarray, card: ModelCard) -> Detections:

@@ -10,7 +10,7 @@ import torch
 
 from yolo_lite.workflow.common.data.samples import Dataset, Sample
 from yolo_lite.workflow.inference.fitting import STRIDE, STRIP, padded
-from yolo_lite.workflow.inference.suppression import IOU, clashes, overlap
+from yolo_lite.workflow.inference.suppression import IOU, clashes
 
 SMALL_SHARE = 0.1  # the smallest objects, which the scale is not chosen for
 AMPLE_SIDE, CHEAP_SIZE = 64, 416  # the others get this many pixels across, as far as a photo of this size allows
@@ -70,9 +70,9 @@ def choose_overlaps(samples: Sequence[Sample]) -> tuple[float, float]:
     for sample, first in zip(samples, np.cumsum([0, *(len(sample.labels) for sample in samples)])):
         if len(sample.labels) > 1:
             boxes, own = sample.boxes.numpy(), sample.labels.numpy()
-            a, b = clashes(boxes, np.zeros_like(own), LEAST_IOU - STEP)
+            a, b, overlaps = clashes(boxes, np.zeros_like(own), LEAST_IOU - STEP)
             for one in (a, b):
-                np.maximum.at(most, ((own[a] != own[b]).astype(int), first + one), overlap(boxes[a].T, boxes[b].T))
+                np.maximum.at(most, ((own[a] != own[b]).astype(int), first + one), overlaps)
     usual = np.max([np.quantile(most[:, labels == label], 0.99, axis=1) for label in np.unique(labels)], axis=0)
     within, across = (max(LEAST_IOU, round(math.ceil(iou / STEP) * STEP + STEP, 1)) for iou in usual)
     return min(within, IOU), min(across, 1.0)
