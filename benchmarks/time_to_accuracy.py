@@ -24,11 +24,13 @@ from sides import CORES, Timed, describe, peer_start, train_ours, train_peer
 from yolo_lite import load_dataset
 
 BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
-TEACHER = "{out}/yolov8n-0/best.safetensors"
+TEACHER = "{out}/yolov8n-{seed}/best.safetensors"
+COCO_TEACHER = "{out}/init-{seed}/best.safetensors"
 UNLABELLED = "distill --size 192 --epochs 160 --recipe lite --unlabelled {out}/unlabelled"
 FIVE_MINUTES = 2 * 5 / 60 / CORES  # of two cores, in hours
 
 # A row is the peer's options, or our command. {out} is DIR, and {coco} the COCO weights, converted.
+# Each {seed} of a student has a teacher of its own, so that the spread includes the teacher's.
 PLANS: dict[str, dict[str, Any]] = {
     "steel": {
         "peer": {"epochs": 30},
@@ -39,6 +41,7 @@ PLANS: dict[str, dict[str, Any]] = {
         "lite-distilled": f"distill --size 192 --epochs 60 --recipe lite --teacher {TEACHER}",
         "init-short": "train --size 192 --epochs 12 --init {coco} --validations 3",
         "init": "train --size 192 --epochs 30 --init {coco}",
+        "lite-distilled-coco": f"distill --size 192 --epochs 60 --recipe lite --teacher {COCO_TEACHER}",
         "backbone": f"train --size 192 --epochs 20 --backbone {BACKBONE}",
     },
     "rail": {
@@ -51,15 +54,16 @@ PLANS: dict[str, dict[str, Any]] = {
         "lite-distilled": f"distill --size 192 --epochs 200 --recipe lite --teacher {TEACHER}",
         "init-short": "train --size 192 --epochs 15 --init {coco} --validations 3",
         "init": "train --size 192 --epochs 40 --init {coco}",
+        "lite-distilled-coco": f"distill --size 192 --epochs 200 --recipe lite --teacher {COCO_TEACHER}",
         "backbone": f"train --size 192 --epochs 40 --backbone {BACKBONE}",
     },
     "few": {
         "peer-coco": {"epochs": 100, "coco": True},
         "lite": "train --size 192 --epochs 200 --model lite",
         "backbone": f"train --size 192 --epochs 80 --backbone {BACKBONE}",
-        "lite-unlabelled": f"{UNLABELLED} --teacher {{out}}/backbone-0/best.safetensors",
+        "lite-unlabelled": f"{UNLABELLED} --teacher {{out}}/backbone-{{seed}}/best.safetensors",
         "init": "train --size 192 --epochs 40 --init {coco}",
-        "lite-unlabelled-coco": f"{UNLABELLED} --teacher {{out}}/init-0/best.safetensors",
+        "lite-unlabelled-coco": f"{UNLABELLED} --teacher {COCO_TEACHER}",
     },
     "bolts": {
         "peer-coco": {"epochs": 100, "coco": True, "time": FIVE_MINUTES},
@@ -118,7 +122,7 @@ def run_row(row: Any, seed: int, out: Path, size: int, coco: Path | None) -> Tim
         raise SystemExit(f"{out.name} needs --coco")
     if isinstance(row, str):
         start = converted(coco, out.parent / "coco.safetensors") if "{coco}" in row else None
-        words = [word.format(out=out.parent, coco=start) for word in row.split()]
+        words = [word.format(out=out.parent, coco=start, seed=seed) for word in row.split()]
         return train_ours(data, out, *words, "--seed", seed, "--device", "cpu")
     options = dict(row)
     if options.pop("coco", False):
