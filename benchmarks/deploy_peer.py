@@ -11,7 +11,7 @@ import runpy
 import tempfile
 from pathlib import Path
 
-CORES = len(os.sched_getaffinity(0))
+CORES = os.process_cpu_count()
 SETTINGS = tempfile.TemporaryDirectory()
 os.environ.update(
     OMP_NUM_THREADS=str(CORES),  # before the peer is imported, which would set it to 1

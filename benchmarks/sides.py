@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-CORES = len(os.sched_getaffinity(0))
+CORES = os.process_cpu_count()
 # Set before the peer is imported, or it gives its child processes one thread.
 ENVIRONMENT = {"OMP_NUM_THREADS": str(CORES), "YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
 ENVIRONMENT["CI"] = "true"  # or its OpenVINO export sends usage reports

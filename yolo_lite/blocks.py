@@ -7,13 +7,10 @@ with H and W divided by the stride where there is one. Figure numbers are those 
 
 import copy
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 def batch_norm(channels: int) -> nn.BatchNorm2d:
@@ -24,7 +21,7 @@ def batch_norm(channels: int) -> nn.BatchNorm2d:
 ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "hardswish": nn.Hardswish}
 
 
-def with_activation(model: Model, name: str) -> Model:
+def with_activation[Model: nn.Module](model: Model, name: str) -> Model:
     """`model`, in which every block's `act` is now one of `ACTIVATIONS`. Blocks start with SiLU."""
     for block in list(model.modules()):
         if isinstance(block, Conv | RepConv | HetUnit):
@@ -292,7 +289,7 @@ class C2fHet(C2f):
 
 
 @torch.no_grad()
-def fuse(model: Model) -> Model:
+def fuse[Model: nn.Module](model: Model) -> Model:
     """A copy of `model` for inference, with BatchNorms and branches folded into plain convolutions.
 
     It computes what `model.eval()` does. Any module with a `folded` method is replaced by what that returns.

@@ -1,7 +1,7 @@
 """`Classifier`: images in, classes out."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import torch
@@ -33,7 +33,7 @@ class Classifier:
         self.batch = max(BATCH_PIXELS // card.size**2, 1)
 
     @classmethod
-    def load(cls, weights: str | Path, device: str | None = None) -> "Classifier":
+    def load(cls, weights: str | Path, device: str | None = None) -> Classifier:
         """From a .safetensors file, or from an exported .onnx, which runs on the CPU."""
         if is_onnx(weights):
             if device not in (None, "cpu"):
@@ -53,9 +53,8 @@ class Classifier:
 
     def scores(self, frames: Iterable[Tensor]) -> Iterator[Tensor]:
         """Each class's probability (C,) for a stream of uint8 frames (3, F, F), a batch at a time."""
-        stream = iter(frames)
-        while batch := [one.permute(1, 2, 0) for one in islice(stream, self.batch)]:
-            logits = self.logits(torch.stack(batch))
+        for batch in batched(frames, self.batch, strict=False):
+            logits = self.logits(torch.stack([one.permute(1, 2, 0) for one in batch]))
             require_finite_outputs(bool(logits.isfinite().all()), self.card)
             yield from logits.softmax(dim=1)
 

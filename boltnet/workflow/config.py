@@ -41,7 +41,7 @@ class Augmentation:
     erase: float = 0.25
     """Chance that a rectangle is filled with noise."""
 
-    def completed(self, classes: Sequence[str], earlier: Mapping[str, Any]) -> "Augmentation":
+    def completed(self, classes: Sequence[str], earlier: Mapping[str, Any]) -> Augmentation:
         """With the flips and turns that change no class, or else those of the `earlier` part of the run."""
         directed = naming_a_direction(classes, f"{SIDEWAYS} {UPRIGHT}")
         usual = earlier or ({"flip": 0, "degrees": 10} if directed else {"flip": 0.5, "degrees": 45})
@@ -95,7 +95,7 @@ class TrainConfig:
         if not 0 <= self.smoothing < 1:
             raise UserError(f"smoothing must be at least 0 and below 1, not {self.smoothing}")
 
-    def completed(self, examples: int) -> "TrainConfig":
+    def completed(self, examples: int) -> TrainConfig:
         """With the defaults filled in that depend on the model, or on a dataset of this many examples."""
         own = NETWORKS[self.model]
         epochs = self.epochs or min(max(IMAGES_SHOWN // max(examples, 1), EPOCHS[0]), EPOCHS[1])

@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-from PIL import Image, TiffImagePlugin
+from PIL import Image
 
 from tests.workflow.dataset_files import save, texture, write
 from yolo_lite import Sources, as_image
@@ -39,10 +39,10 @@ def write_video(path, pictures, codec="libx264", prepare=lambda stream: None, sh
 
 def write_pages(path, pages):
     """From (picture, NewSubfileType) pairs."""
-    with TiffImagePlugin.AppendingTiffWriter(path, new=True) as file:
-        for picture, kind in pages:
-            picture.save(file, "TIFF", tiffinfo={254: kind})
-            file.newFrame()
+    first, *others = copies = [picture.copy() for picture, _ in pages]
+    for copy, (_, kind) in zip(copies, pages):
+        copy.encoderinfo = {"tiffinfo": {254: kind}}
+    first.save(path, "TIFF", save_all=True, append_images=others)
     return path
 
 

@@ -65,7 +65,7 @@ class TimmBackbone(nn.Module):
         try:
             with torch.no_grad():
                 self.eval()(torch.zeros(1, 3, 64, 96))
-        except (AssertionError, RuntimeError):
+        except AssertionError, RuntimeError:
             raise UserError(
                 f"{architecture} takes images of one size only; choose a convolutional network or a ViT"
             ) from None
@@ -98,7 +98,7 @@ def find_pretrained(name_or_folder: str) -> tuple[str, Path]:
     if folder.is_dir():
         try:
             architecture = str(json.loads((folder / "config.json").read_bytes())["architecture"])
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             architecture = ""
         if not (architecture and (folder / TENSORS).is_file()):
             raise UserError(f"{folder} is not a folder of timm's, with a config.json and a {TENSORS}")

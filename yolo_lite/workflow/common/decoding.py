@@ -100,7 +100,7 @@ def orientation(image: Image.Image) -> int:
     try:
         # The base method reads the header. PNG's own would decode every pixel in search of a late EXIF chunk.
         stated = Image.Image.getexif(image).get(Tag.Orientation)
-    except (SyntaxError, IndexError):  # damaged EXIF beside good pixels: viewers show them as stored
+    except SyntaxError, IndexError:  # damaged EXIF beside good pixels: viewers show them as stored
         return 1
     return int(stated) if stated in TO_UPRIGHT else 1
 

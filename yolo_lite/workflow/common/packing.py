@@ -34,7 +34,7 @@ def can_pack() -> bool:
     try:
         with torch.random.fork_rng([]):  # spares the caller's random numbers
             PackedConv(nn.Conv2d(1, 1, 1, device="cpu"), "relu")(torch.zeros(1, 1, 1, 1, device="cpu"))
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
     return True
 

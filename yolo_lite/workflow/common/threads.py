@@ -4,16 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
-In = TypeVar("In")
-Out = TypeVar("Out")
-WORKERS = min(4, os.cpu_count() or 1)  # threads that decode or encode pictures, which Pillow does without the GIL
+WORKERS = min(4, os.process_cpu_count() or 1)  # to decode or encode pictures, which Pillow does without the GIL
 CHUNK_PIXELS, CHUNK_ITEMS = 1_500_000, 16  # small pictures are handed over together, up to either
 LARGE = 20_000_000  # pixels; no other picture is read while such a one is worked on
 
 
-def map_ahead(
+def map_ahead[In, Out](
     function: Callable[[In], Out],
     items: Iterable[In],
     workers: int = WORKERS,
@@ -36,7 +33,7 @@ def map_ahead(
             yield from pending.popleft().result()
 
 
-def chunks(items: Iterable[In], pixels: Callable[[In], int]) -> Iterator[list[In]]:
+def chunks[In](items: Iterable[In], pixels: Callable[[In], int]) -> Iterator[list[In]]:
     """Each ends with the item that fills it."""
     chunk: list[In] = []
     for item in items:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_origin
+from typing import Any, Literal, get_origin
 
 import safetensors.torch
 import torch
@@ -22,7 +22,6 @@ UNSEALED = "yolo-lite crc32 00000000"  # a file's checksum is that of its bytes 
 SEAL = re.compile(rb"yolo-lite crc32 ([0-9a-f]{8})")
 MAX_SIZE = 4096  # of a network's input in training
 
-Model = TypeVar("Model", bound=nn.Module)
 Kind = Literal["detector", "classifier", "checkpoint"]
 CONTENTS = {
     "detector": "a detector, for the yolo-lite command",
@@ -54,7 +53,7 @@ class ModelCard:
         return stamp(asdict(self))
 
     @classmethod
-    def read(cls, metadata: Mapping[str, str], path: Path, kind: Kind) -> "ModelCard":
+    def read(cls, metadata: Mapping[str, str], path: Path, kind: Kind) -> ModelCard:
         """From the metadata of the file `path`, which is checked against its checksum."""
         stated = unstamp(metadata, path, kind)
         types: dict[str, Any] = {f.name: get_origin(f.type) or f.type for f in fields(cls) if f.name != "kind"}
@@ -82,7 +81,9 @@ def load_weights(path: str | Path, kind: Kind) -> tuple[dict[str, Tensor], Model
     return tensors, card
 
 
-def load_into(graphs: Mapping[str, Callable[..., Model]], path: str | Path, kind: Kind) -> tuple[Model, ModelCard]:
+def load_into[Model: nn.Module](
+    graphs: Mapping[str, Callable[..., Model]], path: str | Path, kind: Kind
+) -> tuple[Model, ModelCard]:
     """The one of `graphs` that the file names, with its weights, on the CPU and in eval mode."""
     tensors, card = load_weights(path, kind)
     if card.model not in graphs:
@@ -149,7 +150,7 @@ def unstamp(metadata: Mapping[str, str], path: Path, kind: Kind) -> dict[str, An
     try:
         description = json.loads(metadata[KEY])
         version = int(description["format_version"])
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise UserError(f"{path} was not written by yolo-lite: it names no model, classes or format") from None
     if version > FORMAT_VERSION:
         raise UserError(f"{path} has format version {version}, newer than {FORMAT_VERSION}; upgrade yolo-lite")

@@ -13,7 +13,7 @@ class Experiment:
 
     name: str  # of its folders
     changes: dict[str, Any] = field(default_factory=dict)  # to the TrainConfig, from YOLOv8n with CIoU
-    teacher: "Experiment | None" = None  # whose run of the same seed teaches
+    teacher: Experiment | None = None  # whose run of the same seed teaches
     length: int = 1  # its epochs, in multiples of --epochs
     repeated: bool = True  # with every seed, or only with the first
 

@@ -80,7 +80,7 @@ class Detector:
         iou: float | None = None,
         iou_across: float | None = None,
         view: View = "auto",
-    ) -> "Detector":
+    ) -> Detector:
         """From a .safetensors file, or an exported .onnx. That runs in ONNX Runtime, unless `device` is "openvino"."""
         model: YOLO | OnnxModel | OpenVinoModel
         if device == "openvino":

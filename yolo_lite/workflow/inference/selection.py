@@ -26,12 +26,12 @@ class Found(NamedTuple):
     scores: np.ndarray  # (n,)
     labels: np.ndarray  # (n,)
 
-    def only(self, rows: np.ndarray) -> "Found":
+    def only(self, rows: np.ndarray) -> Found:
         """Those at the indices `rows`, or where they are true."""
         rows = rows.nonzero()[0] if rows.dtype == bool else rows
         return Found(self.boxes.take(rows, axis=0), self.scores[rows], self.labels[rows])  # take is the quicker
 
-    def surest_first(self) -> "Found":
+    def surest_first(self) -> Found:
         return self.only(np.argsort(-self.scores, kind="stable"))
 
 

@@ -27,7 +27,7 @@ class CocoIds:
             for image in document["images"]:
                 parts = path_parts(image["file_name"])
                 listed[parts[-1]].append((parts, image["id"]))
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise UserError(f"{annotations}: it does not list images and categories as a COCO file does") from None
         if absent := [name for name in classes if name not in categories]:
             raise UserError(f"{annotations}: it has no category {absent[0]!r}, which the model has")

@@ -54,7 +54,7 @@ class Entry:
         return json.dumps(vars(self) | {"crops": crops, "overview": overview}).encode() + b"\n"
 
     @classmethod
-    def parse(cls, line: bytes) -> "Entry":
+    def parse(cls, line: bytes) -> Entry:
         given = json.loads(line)
         given["crops"] = {index: base64.b64decode(text) for index, text in given["crops"]}
         given["overview"] = base64.b64decode(given["overview"])
@@ -80,7 +80,7 @@ class Journal:
         with (self.path if self.unfinished else self.receipt).open("rb") as file:
             try:
                 before = dict(json.loads(file.readline()))
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 raise UserError(f"{file.name} is damaged, so the run cannot be resumed; choose another --out") from None
         now = json.loads(self.heading)
         if changes := [f"{k} was {before.get(k)!r} and is now {v!r}" for k, v in now.items() if before.get(k) != v]:

@@ -25,7 +25,7 @@ class Ranks:
     device: torch.device
 
     @classmethod
-    def join(cls, device_name: str | None) -> "Ranks":
+    def join(cls, device_name: str | None) -> Ranks:
         """Meet the other processes, if there are any, and take one GPU each."""
         count = int(os.environ.get("WORLD_SIZE", 1))
         if count > 1 and (device_name or "cuda").startswith("cuda") and torch.cuda.is_available():

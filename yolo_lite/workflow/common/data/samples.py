@@ -56,14 +56,14 @@ class Dataset(torch.utils.data.Dataset):
     def has_boxes(self) -> bool:
         return any(len(sample.labels) for sample in self.samples)
 
-    def only(self, images: Container[Path]) -> "Dataset":
+    def only(self, images: Container[Path]) -> Dataset:
         return replace(self, samples=[sample for sample in self.samples if sample.path in images])
 
-    def joined(self, other: "Dataset") -> "Dataset":
+    def joined(self, other: Dataset) -> Dataset:
         """These images, and then those of `other` that are not among them."""
         return replace(self, samples=list({sample.path: sample for sample in self.samples + other.samples}.values()))
 
-    def with_classes(self, names: Sequence[str]) -> "Dataset":
+    def with_classes(self, names: Sequence[str]) -> Dataset:
         """The same images with their labels renumbered to a model's classes, matched by name.
 
         A class that the model lacks is refused, unless no box here belongs to it.

@@ -69,7 +69,7 @@ def number(value: object, field: str = "") -> float:
     """A finite number, from a number or from text with a decimal point or comma."""
     try:
         result = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         result = math.nan
     if isinstance(value, bool) or not abs(result) < 1e30:  # so that sums and products stay finite too
         raise UserError(

@@ -4,14 +4,11 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from yolo_lite.workflow.common.hardware import fast_dtype
-
-Model = TypeVar("Model", bound=nn.Module)
 
 # Two minimax steps take every singular value from 0.025 up to within 0.5 of 1. The customary five cost more than
 # twice as much and train no better here.
@@ -147,7 +144,7 @@ def require_finite(losses: Mapping[str, float], model: nn.Module, epoch: int) ->
             )
 
 
-class EMA(Generic[Model]):
+class EMA[Model: nn.Module]:
     """`model` is a copy whose weights and statistics average those of the last `horizon` of all steps so far."""
 
     def __init__(self, model: Model, horizon: float) -> None:

@@ -35,7 +35,7 @@ def expect_by_products(graph: GraphProto) -> None:
         *_, softmax = (node for node in graph.node if node.op_type == "Softmax")
         product = readers[softmax.output[0]]
         bins, total = constants[product.input[1]], readers[product.output[0]]
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         return
     if (product.op_type, total.op_type, len(bins.dims)) != ("Mul", "ReduceSum", 1):
         return

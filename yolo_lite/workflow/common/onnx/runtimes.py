@@ -115,7 +115,7 @@ def reading(path: str | Path) -> Iterator[bytes]:
         raise UserError(f"{path} is damaged: it does not match its checksum; copy it again from where it was made")
     try:
         yield content
-    except (ImportError, OSError):
+    except ImportError, OSError:
         raise
     except Exception as error:  # the parsers' many kinds share no other base
         raise UserError(f"{path} is truncated or not an ONNX model: {str(error).splitlines()[0]}") from None

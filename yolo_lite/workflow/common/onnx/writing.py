@@ -5,7 +5,6 @@ import random
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +20,6 @@ AXES = ("batch", "rows", "columns")
 OPSET = 18
 CALIBRATION_PHOTOS = 256
 
-Photo = TypeVar("Photo")
-
 
 def check_flags(out: Path, int8: Path | None, symmetric: bool) -> None:
     """Refuse what is wrong before any work is done."""
@@ -34,7 +31,7 @@ def check_flags(out: Path, int8: Path | None, symmetric: bool) -> None:
         raise UserError(f"{out} exists, and nothing is overwritten; choose another --out")
 
 
-def typical(photos: Sequence[Photo], root: Path, out: Path) -> Iterable[Photo]:
+def typical[Photo](photos: Sequence[Photo], root: Path, out: Path) -> Iterable[Photo]:
     """Training photos to calibrate on, from all over the dataset at `root`: neighbours by name often look alike."""
     refuse_inside(out, root)
     if not photos:
