@@ -49,7 +49,7 @@ def config(**changes):
 def trainer(root, **changes):
     data = load_dataset(root)
     completed, card = complete(config(**changes), data, {})
-    return Trainer(Photos(data.samples, card, root.parent), card, completed, Ranks.join("cpu"))
+    return Trainer(Photos(data.samples, card, root.parent), card, completed, Ranks.join(completed.device))
 
 
 def write_squares(root, train=8, val=4, shape=(64, 64), names=("red", "blue")):
