@@ -24,9 +24,9 @@ def main(runs: Path, latency: Path, /, out: Path) -> None:
     peer = min(route["ms"] for name, route in routes.items() if name.startswith("peer YOLOv8n"))
     plain, ours = (routes[name]["ms"] for name in ("peer YOLOv8n, predict", "yolov8n, safetensors"))
     points = [
-        ("Ultralytics from COCO,\nfastest route", peer, accuracy("peer-coco"), "grey"),
-        ("its predict", plain, accuracy("peer-coco"), "grey"),
-        ("Ultralytics from scratch", peer, accuracy("peer"), "grey"),
+        ("Ultralytics from COCO,\nfastest route", peer, accuracy("peer-coco-?"), "grey"),
+        ("its predict", plain, accuracy("peer-coco-?"), "grey"),
+        ("Ultralytics from scratch", peer, accuracy("peer-?"), "grey"),
         ("yolov8n", ours, accuracy("yolov8n-?"), "tab:blue"),
         ("yolov8n from COCO", ours, accuracy("init-short-?"), "tab:blue"),
         ("distilled lite", *routes["lite, safetensors"].values(), "tab:red"),
