@@ -141,7 +141,7 @@ def main(
     rows: tuple[str, ...] = (),
     seeds: int = 3,
 ) -> None:
-    """The --rows, by default all, run with each of --seeds. The peer's scores spread at least as much as ours."""
+    """The --rows, by default all, run with each of --seeds."""
     out, size = out.resolve(), 640 if plan == "bolts" else 192
     if not (out / "data").exists():
         shutil.copytree(data, out / "data", copy_function=shutil.copyfile)
