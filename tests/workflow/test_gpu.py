@@ -1,11 +1,9 @@
 """What only a GPU runs, against the CPU and against the plain step. Skipped without one."""
 
-import json
 from dataclasses import replace
 
 import pytest
 import torch
-from safetensors.torch import save_file
 from torch.testing import assert_close
 
 import boltnet
@@ -88,10 +86,8 @@ def test_windows_learn(tmp_path, monkeypatch):
 
 
 def test_a_backbone_of_timms_learns(data, tmp_path):
-    timm, name = pytest.importorskip("timm"), "mobilenetv4_conv_small_050"
-    (folder := tmp_path / "backbone").mkdir()
-    (folder / "config.json").write_text(json.dumps({"architecture": name}))
-    save_file(timm.create_model(name).state_dict(), folder / "model.safetensors")
+    timm, folder = pytest.importorskip("timm"), tmp_path / "backbone"
+    timm.models.save_for_hf(timm.create_model("mobilenetv4_conv_small_050"), folder, safe_serialization=True)
     assert learn(data, tmp_path / "run", backbone=str(folder), epochs=60) > 0.8
 
 
