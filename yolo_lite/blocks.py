@@ -320,6 +320,7 @@ def as_3x3(kernel: Tensor) -> Tensor:
 def plain_conv(kernel: Tensor, bias: Tensor, stride: int, act: nn.Module) -> nn.Sequential:
     """A convolution with these weights and "same" padding, then `act`."""
     c_out, c_in, size, _ = kernel.shape
-    conv = nn.Conv2d(c_in, c_out, size, stride, padding=(size - 1) // 2, device="meta")  # meta: draws no weights
+    with torch.random.fork_rng([]):  # its first weights must not use up the caller's random numbers
+        conv = nn.Conv2d(c_in, c_out, size, stride, padding=(size - 1) // 2, device="cpu")
     conv.weight, conv.bias = nn.Parameter(kernel), nn.Parameter(bias)
     return nn.Sequential(conv, act)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import subprocess
 import sys
 import weakref
 from pathlib import Path
@@ -13,9 +14,9 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from tests.workflow.dataset_files import save, texture, write
-from tests.workflow.detectors import CLASSES, paint, rows
+from tests.workflow.detectors import CLASSES, card, lively_model, paint, rows
 from tests.workflow.passes import TWO, exact_weights, predict, read, refusal, write_video
-from yolo_lite import load_dataset
+from yolo_lite import load_dataset, save_weights
 from yolo_lite.__main__ import main
 from yolo_lite.workflow.common import sources, threads
 from yolo_lite.workflow.common.threads import map_ahead
@@ -55,6 +56,15 @@ def test_files_folders_and_globs(tmp_path, patterns, files):
     for name in ("a[1].png", "b.png", "deep/c.png"):
         save(paint(64, 32, TWO[:1]), tmp_path / "in" / name)
     assert [row["file"] for row in predict(*patterns)] == files
+
+
+def test_predict_does_not_wait_for_slow_imports_that_it_has_no_use_for(tmp_path):
+    save_weights(tmp_path / "w.safetensors", lively_model("lite"), card("lite"))
+    save(paint(64, 32, TWO), tmp_path / "a.png")
+    script = "import sys; from yolo_lite.__main__ import main; main(); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "predict", "w.safetensors", "a.png", "--out", "found", "--device", "cpu"]
+    loaded = set(subprocess.check_output(command, cwd=tmp_path, text=True).split())
+    assert loaded & {"torch", "sympy", "torch._dynamo", "matplotlib", "torchvision", "av"} == {"torch"}
 
 
 def test_without_pyav_a_video_among_the_photos_costs_only_itself(tmp_path, capsys, caplog, monkeypatch):
