@@ -145,6 +145,15 @@ def test_once_a_cameras_view_is_known_each_of_its_photos_is_searched_once():
     assert all(len(found["boxes"]) == 1 for found in detector(photos)) and sum(calls) == 5
 
 
+def test_a_close_vote_among_a_videos_first_frames_does_not_decide_the_rest(caplog):
+    enlarged, sheet = [(0, 80, 80, 200, 200)], [(0, 64 * n + 8, 64 * n, 64 * n + 20, 64 * n + 12) for n in range(4)]
+    frames = [sheet, enlarged] * 5 + [sheet] + [enlarged] * 60
+    detector = near_sighted(40, photo_size=64)
+    found = detector([paint(256, 256, objects) for objects in frames])
+    assert [rows(each) for each in found[-40:]] == frames[-40:] and "256 x 256 disagree" in caplog.text
+    assert len(detector.views.scales((256, 256))) == 1
+
+
 def test_line_scans_train_in_windows_with_no_flag_and_eval_gives_the_runs_score(quick, tmp_path, monkeypatch):
     monkeypatch.setattr(scale, "WINDOWS", (64, 64))
     data = write_squares(tmp_path / "data", train=24, val=6, shape=(64, 1024))

@@ -25,7 +25,8 @@ View = Literal["auto", "same", "wider"] | int  # a number is the side, in pixels
 SURE, WORTH_SAYING = 0.4, 0.15  # of evidence: from the first on it tells the scale
 BETWEEN = 0.8  # how much a scale counts that is neither the same view nor the same pixels
 SHARP = 0.35  # a picture with less `detail` has been enlarged too far
-LEAD, MOST_VOTES = 3, 11  # photos of one size vote, and the others of that size follow once either is reached
+LEAD = 3  # photos of one size vote, until one scale has this many votes more than all others together
+IN_A_ROW, APART, MOST_VOTES = 11, 10, 41  # a close vote goes on with every tenth photo, since a video's are alike
 
 
 class Views:
@@ -38,9 +39,11 @@ class Views:
             raise UserError(f"a tile's side is at least {STRIDE} pixels, not {view}")
         self.card, self.view, self.search = card, view, search
         self.verdicts: defaultdict[Shape, Counter[float]] = defaultdict(Counter)
+        self.photos: Counter[Shape] = Counter()
         self.said: set[bool] = set()
 
     def fit(self, image: Tensor) -> Fitted:
+        self.photos[shape_of(image)] += 1
         scales = self.scales(shape_of(image))
         return scaled(image, scales[0] if len(scales) == 1 else self.choose(image, scales))
 
@@ -57,7 +60,8 @@ class Views:
             return [same]
         votes = self.verdicts[shape]
         for leader, count in votes.most_common(1):
-            if count - (votes.total() - count) >= LEAD or votes.total() >= MOST_VOTES:
+            settled = count - (votes.total() - count) >= LEAD or votes.total() >= MOST_VOTES
+            if settled or (votes.total() >= IN_A_ROW and self.photos[shape] % APART):
                 return [leader]
         return np.geomspace(same, pixels, 1 + max(1, round(abs(math.log2(pixels / same))))).tolist()
 
@@ -65,7 +69,9 @@ class Views:
         evidence = self.evidence(image, scales)
         scale, (height, width) = scales[evidence.argmax()], shape_of(image)
         if evidence.max() >= SURE:
-            self.verdicts[height, width][scale] += 1
+            (votes := self.verdicts[height, width])[scale] += 1
+            if votes.total() == IN_A_ROW:
+                log.warning("Photos of %d x %d disagree on their view. Give --view or --tile-size.", width, height)
         if (is_same := scale == scales[0]) not in self.said and evidence.max() >= WORTH_SAYING:
             self.said.add(is_same)
             side = round(self.card.size / scale)
