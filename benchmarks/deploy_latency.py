@@ -23,7 +23,7 @@ import torch
 import tyro
 import ultralytics
 
-from yolo_lite import Detector, load_dataset, load_model
+from yolo_lite import Detector, load_dataset, load_model, save_weights
 from yolo_lite.workflow.inference.evaluate import evaluate
 from yolo_lite.workflow.inference.export import export
 
@@ -34,8 +34,11 @@ Runner = Callable[[list[np.ndarray]], list]
 def our_detectors(lite: Path, yolov8n: Path, data: Path, folder: Path) -> dict[str, Detector]:
     export(lite, folder / "int8.onnx", int8=data)
     size, (model, card) = load_model(lite)[1].size, load_model(yolov8n)
+    save_weights(folder / "yolov8n.safetensors", model, replace(card, size=size))
+    export(folder / "yolov8n.safetensors", folder / "yolov8n.onnx", int8=data)
     return {
-        "yolov8n, safetensors": Detector(model, replace(card, size=size), "cpu"),
+        "yolov8n, safetensors": Detector.load(folder / "yolov8n.safetensors", "cpu"),
+        "yolov8n, int8 in OpenVINO": Detector.load(folder / "yolov8n.onnx", "openvino"),
         "lite, safetensors in float32": Detector.load(lite, "cpu", torch.float32),
         "lite, safetensors": Detector.load(lite, "cpu"),
         "lite, int8 in ONNX Runtime": Detector.load(folder / "int8.onnx"),
@@ -93,7 +96,7 @@ def main(lite: Path, yolov8n: Path, data: Path, /, out: Path | None = None) -> N
         min(t for name, t in ms.items() if name.startswith("peer") and word in name) for word in ("predict", "")
     )
     print("| | ms (range of turns) | x peer's predict | x peer's fastest | test mAP@50-95 |\n|---|---|---|---|---|")
-    scores = {name: round(100 * evaluate(ours[name], test).map50_95, 2) for name in ours if name.startswith("lite")}
+    scores = {name: round(100 * evaluate(ours[name], test).map50_95, 2) for name in ours}
     if out:
         out.write_text(json.dumps({name: {"ms": ms[name], "map50_95": scores.get(name)} for name in ms}, indent=2))
     for name, times in turns.items():
