@@ -3,6 +3,7 @@
     python benchmarks/deploy_commands.py LITE.safetensors YOLOV8N.safetensors DATA [--repeats 3]
 
 The inputs are made from DATA's training images. Each side writes its default outputs, drawn pictures among them.
+By default ours also searches larger photos at several scales. With `--view same` it uses one, as the peer does.
 """
 
 import argparse
@@ -70,20 +71,24 @@ def main() -> None:
         parser.add_argument(name, type=lambda text: Path(text).absolute())
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    print(f"{deploy_peer.CORES} threads each\n| source | ours | the peer's | ratio of times |\n|---|---|---|---|")
+    print(f"{deploy_peer.CORES} threads each")
+    print("| source | ours | with --view same | the peer's | ratios of times |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         peer, out = deploy_peer.write_peer_weights(args.yolov8n, folder), folder / "out"
         size = load_model(args.lite)[1].size
         for name, source in write_inputs([sample.path for sample in load_dataset(args.data).samples], folder).items():
+            ours = ["-m", "yolo_lite", "predict", args.lite, source, "--out", out, "--device", "cpu"]
             commands = [
-                ["-m", "yolo_lite", "predict", args.lite, source, "--out", out, "--device", "cpu"],
+                ours,
+                [*ours, "--view", "same"],
                 ["-c", PEER, "predict", f"imgsz={size}", f"model={peer}", f"source={source}", f"project={out}"],
             ]
             runs = [[measure(command, out) for command in commands] for _ in range(args.repeats)]
-            ours, theirs = ([statistics.median(values) for values in zip(*side)] for side in zip(*runs))
-            cells = " | ".join(f"{seconds:.2f} s, {memory:.0f} MB" for seconds, memory in (ours, theirs))
-            print(f"| {name} | {cells} | {theirs[0] / ours[0]:.2f} |", flush=True)
+            sides = [[statistics.median(values) for values in zip(*side)] for side in zip(*runs)]
+            cells = " | ".join(f"{seconds:.2f} s, {memory:.0f} MB" for seconds, memory in sides)
+            ratios = ", ".join(f"{sides[-1][0] / seconds:.2f}" for seconds, _ in sides[:-1])
+            print(f"| {name} | {cells} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":

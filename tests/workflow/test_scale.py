@@ -11,10 +11,11 @@ from PIL import Image
 
 from tests.workflow.detectors import exact_detector, find_rectangles, paint, rows
 from tests.workflow.tiny import config, write_squares
-from yolo_lite import Detector, ModelCard, load_dataset, train
+from yolo_lite import Detector, ModelCard, as_image, load_dataset, train
 from yolo_lite.workflow.common.data.samples import Dataset, Sample
 from yolo_lite.workflow.inference.evaluate import evaluate
 from yolo_lite.workflow.inference.fitting import same_view
+from yolo_lite.workflow.inference.views import Views
 from yolo_lite.workflow.training import scale
 from yolo_lite.workflow.training.augment import augment
 from yolo_lite.workflow.training.batches import Sampler
@@ -145,9 +146,22 @@ def test_once_a_cameras_view_is_known_each_of_its_photos_is_searched_once():
     assert all(len(found["boxes"]) == 1 for found in detector(photos)) and sum(calls) == 5
 
 
+def test_a_scale_too_blurred_to_beat_a_sure_detection_is_not_searched():
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    photo = as_image(Image.fromarray(noise).resize((512, 512), Image.Resampling.BICUBIC))
+
+    def sides_searched(score):
+        sides, card = [], ModelCard("detector", "lite", ["a"], 64, photo_size=64)
+        views = Views(card, "auto", lambda fitted: sides.append(fitted.image.shape[2]) or np.full(9, score))
+        assert views.fit(photo).image.shape[2] == 64
+        return sides
+
+    assert sides_searched(0.9) == [64] and sides_searched(0.01) == [64, 128, 256, 512]
+
+
 def test_a_close_vote_among_a_videos_first_frames_does_not_decide_the_rest(caplog):
     enlarged, sheet = [(0, 80, 80, 200, 200)], [(0, 64 * n + 8, 64 * n, 64 * n + 20, 64 * n + 12) for n in range(4)]
-    frames = [sheet, enlarged] * 5 + [sheet] + [enlarged] * 60
+    frames = [sheet, sheet, sheet, enlarged] * 3 + [enlarged] * 70
     detector = near_sighted(40, photo_size=64)
     found = detector([paint(256, 256, objects) for objects in frames])
     assert [rows(each) for each in found[-40:]] == frames[-40:] and "256 x 256 disagree" in caplog.text

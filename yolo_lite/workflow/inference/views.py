@@ -25,7 +25,8 @@ View = Literal["auto", "same", "wider"] | int  # a number is the side, in pixels
 SURE, WORTH_SAYING = 0.4, 0.15  # of evidence: from the first on it tells the scale
 BETWEEN = 0.8  # how much a scale counts that is neither the same view nor the same pixels
 SHARP = 0.35  # a picture with less `detail` has been enlarged too far
-LEAD = 3  # photos of one size vote, until one scale has this many votes more than all others together
+LEAD = 6  # photos of one size vote, until one scale has this many points more than all others together
+SAME_POINTS = 2  # for a vote for the same view: false alarms often make it look wider, and seldom the reverse
 IN_A_ROW, APART, MOST_VOTES = 11, 10, 41  # a close vote goes on with every tenth photo, since a video's are alike
 
 
@@ -59,8 +60,9 @@ class Views:
         if not (unlike and self.card.photo_size):  # converted weights do not know their photos' size
             return [same]
         votes = self.verdicts[shape]
-        for leader, count in votes.most_common(1):
-            settled = count - (votes.total() - count) >= LEAD or votes.total() >= MOST_VOTES
+        points = Counter({scale: count * (SAME_POINTS if scale == same else 1) for scale, count in votes.items()})
+        for leader, own in points.most_common(1):
+            settled = own - (points.total() - own) >= LEAD or votes.total() >= MOST_VOTES
             if settled or (votes.total() >= IN_A_ROW and self.photos[shape] % APART):
                 return [leader]
         return np.geomspace(same, pixels, 1 + max(1, round(abs(math.log2(pixels / same))))).tolist()
@@ -81,15 +83,19 @@ class Views:
         return scale
 
     def evidence(self, image: Tensor, scales: list[float]) -> np.ndarray:
-        """For each scale, the mean of its best few scores. More pixels must show more: they have more false alarms."""
-        means, details = np.zeros((2, len(scales)))
-        for index, scale in enumerate(scales):
-            fitted, count = scaled(image, scale), math.ceil(max(1, scale / scales[0]) / 2)
-            means[index] = self.search(fitted)[:count].sum() / count
-            enlarged = same_pixels(self.card)  # a model that enlarges its photos is used to their blur
-            details[index] = detail((fitted if enlarged <= 1 else scaled(image, scale / enlarged)).image)
+        """For each scale, the mean of its best few scores. More pixels must show more: they have more false alarms.
+
+        A scale that could not win even with scores of 1 is not searched. Those are the blurred ones, and the dearest.
+        """
+        enlarged = max(1, same_pixels(self.card))  # a model that enlarges its photos is used to their blur
+        details = np.array([detail(scaled(image, scale / enlarged).image) for scale in scales])
         trust = np.clip(details / SHARP, 0.3, 1) ** 2
-        return means * trust / trust.max() * [1, *[BETWEEN] * (len(scales) - 2), 1]
+        weights, evidence = trust / trust.max() * [1, *[BETWEEN] * (len(scales) - 2), 1], np.zeros(len(scales))
+        for index, (scale, weight) in enumerate(zip(scales, weights)):
+            if weight > evidence.max():
+                count = math.ceil(max(1, scale / scales[0]) / 2)
+                evidence[index] = weight * self.search(scaled(image, scale))[:count].sum() / count
+        return evidence
 
 
 def detail(image: Tensor) -> float:
