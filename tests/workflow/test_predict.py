@@ -5,18 +5,20 @@ import json
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from pycocotools.coco import COCO
 
 from tests.workflow.dataset_files import save, texture, write
 from tests.workflow.detectors import CLASSES, card, lively_model, paint, rows
 from tests.workflow.passes import TWO, exact_weights, predict, read, refusal, write_video
-from yolo_lite import load_dataset, save_weights
+from yolo_lite import Detector, load_dataset, save_weights
 from yolo_lite.__main__ import main
 from yolo_lite.workflow.common import sources, threads
 from yolo_lite.workflow.common.threads import map_ahead
@@ -65,6 +67,25 @@ def test_predict_does_not_wait_for_slow_imports_that_it_has_no_use_for(tmp_path)
     command = [sys.executable, "-c", script, "predict", "w.safetensors", "a.png", "--out", "found", "--device", "cpu"]
     loaded = set(subprocess.check_output(command, cwd=tmp_path, text=True).split())
     assert loaded & {"torch", "sympy", "torch._dynamo", "matplotlib", "torchvision", "av"} == {"torch"}
+
+
+def test_batches_side_by_side_give_the_plain_results_in_order_and_leave_torchs_threads_alone(monkeypatch):
+    monkeypatch.setattr(threads, "WORKERS", 2)
+    photos, before = [texture(seed, (64 + seed, 96)) for seed in range(40)], torch.get_num_threads()
+    detector, used = Detector(lively_model("lite"), card("lite"), "cpu", torch.float32), set()
+    detector.network = lambda *batch, run=detector.network: used.add(torch.get_num_threads()) or run(*batch)
+    detector.batch_pixels, detector.side_by_side = 1, True
+    torch.set_num_threads(2)
+    try:
+        found = detector(photos, 0.001)
+        with ThreadPoolExecutor() as later:
+            assert used == {1} and torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+    finally:
+        torch.set_num_threads(before)
+    detector.side_by_side = False
+    best = [[each["scores"][0] for each in result] for result in (found, detector(photos, 0.001))]
+    torch.testing.assert_close(*best)
+    assert len(set(map(float, best[0]))) == 40
 
 
 def test_without_pyav_a_video_among_the_photos_costs_only_itself(tmp_path, capsys, caplog, monkeypatch):

@@ -52,7 +52,8 @@ class PackedConv(nn.Module):
         self.geometry, self.activation = (conv.padding, conv.stride, conv.dilation, conv.groups), activation
 
     def forward(self, x: Tensor) -> Tensor:
-        operators, x = torch.ops.mkldnn, x.to(self.weight.dtype)  # autocast does not know these operators
-        if not self.weight.is_mkldnn:  # the best layout depends on the input's shape; any other shape works too
-            self.weight = operators._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
-        return operators._convolution_pointwise(x, self.weight, self.bias, *self.geometry, self.activation, [], "")
+        operators, weight = torch.ops.mkldnn, self.weight  # read once, since another thread may replace it
+        x = x.to(weight.dtype)  # autocast does not know these operators
+        if not weight.is_mkldnn:  # the best layout depends on the input's shape; any other shape works too
+            self.weight = weight = operators._reorder_convolution_weight(weight, *self.geometry, x.shape)
+        return operators._convolution_pointwise(x, weight, self.bias, *self.geometry, self.activation, [], "")

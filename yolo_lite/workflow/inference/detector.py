@@ -1,7 +1,9 @@
 """`Detector`: images in, boxes out."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from yolo_lite.workflow.common.arrays import ImageLike, as_image
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.hardware import choose_device
 from yolo_lite.workflow.common.onnx.runtimes import OnnxModel, OpenVinoModel, is_onnx
-from yolo_lite.workflow.common.threads import map_ahead
+from yolo_lite.workflow.common.threads import LARGE, map_ahead, map_on_cores
 from yolo_lite.workflow.common.weights import ModelCard, load_into, require_finite_outputs
 from yolo_lite.workflow.graphs import graphs
 from yolo_lite.yolov8 import YOLO
@@ -58,7 +60,8 @@ class Detector:
                     raise UserError(f"{name} is an overlap from 0 to 1, not {value:g}")
                 card = replace(card, **{name: value})  # type: ignore[arg-type]
         self.card, self.classes, self.size = card, card.classes, card.size
-        self.views = Views(card, view, lambda fitted: next(self.detect_fitted([fitted], 0.05))["scores"].numpy())
+        faint = thresholds(0.05, self.classes)
+        self.views = Views(card, view, lambda fitted: self.search([fitted], faint)[0]["scores"].numpy())
         self.network: Network
         if isinstance(model, OnnxModel | OpenVinoModel):
             self.device, self.network = torch.device("cpu"), lambda images, _: model(images)
@@ -69,6 +72,7 @@ class Detector:
             self.network = fastest(model, self.device, dtype)
         self.fixed_shape: Shape | None = getattr(model, "shape", None)
         self.batch_pixels = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
+        self.side_by_side = False  # a batch for each core. That touches torch's thread count, so only commands ask it.
 
     @classmethod
     def load(
@@ -108,15 +112,19 @@ class Detector:
         return (next(self.detect_fitted([self.views.fit(as_image(frame))], conf)) for frame in several(frames))
 
     def detect_fitted(self, images: Iterable[Fitted], conf: Conf = CONF) -> Iterator[Detections]:
-        limits = thresholds(conf, self.classes)
+        search, batches = partial(self.search, limits=thresholds(conf, self.classes)), self.batches(images)
+        for found in map_on_cores(search, batches, burden) if self.side_by_side else map(search, batches):
+            yield from found
+
+    def batches(self, images: Iterable[Fitted]) -> Iterator[list[Fitted]]:
         batch, pixels, held = [], 0, 0
         for fitted in images:
             batch.append(fitted)
-            pixels, held = pixels + fitted.image.numel() // 3, held + fitted.shape[0] * fitted.shape[1]
+            pixels, held = pixels + fitted.image.numel() // 3, held + math.prod(fitted.shape)
             if pixels >= self.batch_pixels or held >= HELD_PIXELS:
-                yield from self.search(batch, limits)
+                yield batch
                 batch, pixels, held = [], 0, 0
-        yield from self.search(batch, limits)
+        yield batch
 
     def search(self, batch: list[Fitted], limits: np.ndarray) -> list[Detections]:
         alike: dict[tuple, list[tuple[int, Piece]]] = {}  # whole images of one padded shape run together; bands alone
@@ -133,6 +141,12 @@ class Detector:
                 require_finite_outputs(np.isfinite(boxes).all() and np.isfinite(scores).all(), self.card)
                 found[index].append(candidates(boxes, scores, piece, conf))
         return [select(parts, limits, self.card) for parts in found]
+
+
+def burden(batch: list[Fitted]) -> int:
+    """Its originals' pixels. A batch that keeps all cores busy by itself, and takes much memory, counts as large."""
+    searched = sum(fitted.image.numel() // 3 for fitted in batch)
+    return LARGE + 1 if searched > 2 * CPU_PIXELS else sum(math.prod(fitted.shape) for fitted in batch)
 
 
 def several(images: Iterable[ImageLike]) -> Iterable[ImageLike]:

@@ -11,6 +11,7 @@ from tyro.conf import arg
 
 from yolo_lite.workflow.common.errors import UserError
 from yolo_lite.workflow.common.learning.run_folder import lock_folder
+from yolo_lite.workflow.common.onnx.runtimes import is_onnx
 from yolo_lite.workflow.common.sources import Sources
 from yolo_lite.workflow.inspection.coco import CocoIds
 from yolo_lite.workflow.inspection.journal import Journal, file_digest, sources_digest
@@ -69,6 +70,7 @@ def predict(
     scale = tile_size if tile_size is not None else "wider" if tile else view
     sources, limits = Sources(source), parse_conf(conf)
     detector = Detector.load(weights, device, iou=iou, iou_across=iou_across, view=scale)
+    detector.side_by_side = detector.device.type == "cpu" and not is_onnx(weights)  # a runtime has threads of its own
     ids = CocoIds(sources.files, detector.classes, coco_ids) if coco or coco_ids else None
     if labels:
         check_label_names(sources.files)
